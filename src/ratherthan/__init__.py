@@ -1,0 +1,1 @@
+"""Why did my image classifier say teapot rather than vase?"""

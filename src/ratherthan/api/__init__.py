@@ -1,0 +1,1 @@
+"""The public face, which the command line and the web page share."""

@@ -1,0 +1,1 @@
+"""Concepts: groups of channels, their example crops and their names."""

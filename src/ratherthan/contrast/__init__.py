@@ -1,0 +1,1 @@
+"""The paper's contrast and the verified one, as plain data."""

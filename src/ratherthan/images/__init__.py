@@ -1,0 +1,1 @@
+"""Images in: folders, tables, decoding, alterations and the drawn demo set."""

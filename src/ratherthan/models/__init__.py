@@ -1,0 +1,1 @@
+"""Loading, fine-tuning, and cutting a model into trunk and head."""

@@ -1,0 +1,1 @@
+"""The gallery on disk, and the near-miss search."""

@@ -1,0 +1,1 @@
+"""Studies of a whole gallery, as plain data."""
