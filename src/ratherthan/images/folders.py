@@ -93,7 +93,7 @@ def _walk(folder: Path, parts: _Parts, above: frozenset[Path]) -> Iterator[_Part
         return
     for entry in entries:
         here = (*parts, entry.name)
-        if entry.is_symlink() and not Path(entry).exists():
+        if entry.is_symlink() and not os.access(entry, os.F_OK):
             if _suffix(here) in IMAGE_SUFFIXES:
                 yield here  # It will be listed among the unreadable images.
             else:

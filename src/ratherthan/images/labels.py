@@ -29,9 +29,9 @@ class ClassIndex:
         self._hint = hint
         self._numbered = all(name == str(output) for output, name in enumerate(self.classes))
         self._exact = _outputs_by_key((_nfc(name), output) for output, name in enumerate(self.classes))
-        self._loose = _outputs_by_key((_loosen(name), output) for output, name in enumerate(self.classes))
+        self._loose = _outputs_by_key((loosen(name), output) for output, name in enumerate(self.classes))
         self._aliases = _outputs_by_key(
-            (_loosen(name), output) for output, names in enumerate(aliases) for name in names
+            (loosen(name), output) for output, names in enumerate(aliases) for name in names
         )
         self._mapped = {
             _nfc(label): self._match(
@@ -52,7 +52,7 @@ class ClassIndex:
         return self._match(label, self._hint if hint is None else hint, numbers=self._numbered)
 
     def _match(self, name: str, hint: str, *, numbers: bool) -> int:
-        loose = _loosen(name)
+        loose = loosen(name)
         outputs = self._exact.get(_nfc(name)) or self._loose.get(loose) or self._aliases.get(loose, [])
         if len(outputs) == 1:
             return outputs[0]
@@ -84,6 +84,6 @@ def _nfc(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def _loosen(name: str) -> str:
-    """A leading hyphen stays, since the class -1 is not the class 1."""
+def loosen(name: str) -> str:
+    """A name without its case and separators. A leading hyphen stays, since -1 is not 1."""
     return re.sub(r"(?<=.)[\s_-]+", " ", _nfc(_nfc(name).casefold()).strip()).strip()

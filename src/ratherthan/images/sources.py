@@ -18,7 +18,9 @@ from PIL import Image
 from ratherthan.errors import RatherthanError
 from ratherthan.images.decode import IMAGE_SUFFIXES, UnreadableImage
 from ratherthan.images.folders import SPLIT_NAMES, LabelledFile, find_images
+from ratherthan.images.labels import loosen
 from ratherthan.images.tables import Row, read_table
+from ratherthan.terminal import note
 
 if TYPE_CHECKING:
     import torch
@@ -79,7 +81,7 @@ def read_images(source: Any) -> ImageSet:
     """A folder, a table, an ImageFolder, a Hugging Face dataset, or a sequence of (image, label)."""
     images = _recognise(source)
     if len(images) == 0:
-        raise RatherthanError("The images given are none at all. Give at least one labelled image.")
+        raise RatherthanError("There are no images. Give at least one labelled image.")
     return images
 
 
@@ -87,7 +89,12 @@ def _recognise(source: Any) -> ImageSet:
     if isinstance(source, ImageSet):
         return source
     if isinstance(source, str | os.PathLike):
-        return _from_path(Path(source).expanduser())
+        try:
+            return _from_path(Path(source).expanduser())
+        except OSError as error:
+            raise RatherthanError(
+                f"{source} cannot be read ({error.strerror}). Check its path and permissions."
+            ) from error
     if _is_a(source, "torch.utils.data", "Subset") and _is_plain_subset(source):
         return _recognise(source.dataset).subset(source.indices)
     if _is_a(source, "torchvision.datasets", "DatasetFolder"):
@@ -132,6 +139,7 @@ def _from_path(path: Path) -> ImageSet:
         raise RatherthanError(f"{path} is an archive. Unpack it first.")
     else:
         root, files = path.parent.resolve(), _listed_files(path)
+    _note_spellings(file.label for file in files)
     return ImageSet(
         partial(_file_sample, root, files),
         range(len(files)),
@@ -139,6 +147,16 @@ def _from_path(path: Path) -> ImageSet:
         root,
         _group_splits(file.split for file in files),
     )
+
+
+def _note_spellings(labels: Iterable[str]) -> None:
+    """Training on "Vase" and "vase" would make two classes of one."""
+    first: dict[str, str] = {}
+    for label in dict.fromkeys(labels):
+        if (other := first.setdefault(loosen(label), label)) != label:
+            note(
+                f"The labels {other!r} and {label!r} look alike. If they are one class, spell them the same."
+            )
 
 
 def _file_sample(root: Path, files: Sequence[LabelledFile], position: int) -> Sample:
@@ -234,7 +252,7 @@ def _feature_column(dataset: Any, kind: str, usual_names: Sequence[str]) -> str:
         if name in (typed or dataset.features):
             return name
     raise RatherthanError(
-        f"The dataset's {usual_names[0]} column could be any or none of {list(dataset.features)}. "
+        f"The dataset's {usual_names[0]} column is not clear among {list(dataset.features)}. "
         f"Name it with rename_column(..., {usual_names[0]!r})."
     )
 

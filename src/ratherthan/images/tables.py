@@ -16,6 +16,7 @@ PARQUET_SUFFIXES = (".parquet", ".pq")
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 100  # rows
+_CODE_FENCE = re.compile(r"^```\w*", re.MULTILINE)  # Around a list copied from Markdown.
 # Text that already starts with apostrophes gets one more, so that the escape can be undone.
 _FORMULA = re.compile(r"'*[=+\-@]")
 
@@ -112,11 +113,12 @@ def _reporting(path: Path, done: str) -> Iterator[None]:
 def _read_text(path: Path) -> str:
     try:
         with _reporting(path, "read"):
-            return path.read_bytes().decode("utf-8-sig")
+            text = path.read_bytes().decode("utf-8-sig")
     except UnicodeDecodeError:
         raise RatherthanError(
             f'{path} is not UTF-8 text. Save it as UTF-8 (in a spreadsheet: "CSV UTF-8").'
         ) from None
+    return _CODE_FENCE.sub("", text) if text.startswith("```") else text
 
 
 def _text_records(path: Path, text: str, delimiter: str) -> Iterator[_Record]:
