@@ -1,0 +1,159 @@
+"""A classifier as ratherthan holds it, and as a model folder holds it: safetensors and JSON, no code."""
+
+import hashlib
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from ratherthan.errors import RatherthanError
+from ratherthan.files import read_json, read_versioned, replacing_folder, write_json
+from ratherthan.images.labels import ClassIndex
+from ratherthan.images.preprocessing import Preprocessing
+from ratherthan.models.graph import CONSTANT, Batch, Device, Graph, Ref, map_leaves
+from ratherthan.models.operators import find_operator, make_node
+
+FORMAT = 1
+MANIFEST = "ratherthan.json"
+
+
+@dataclass(frozen=True)
+class Classifier:
+    """`aliases` holds each class's other names. `config` is the `config.json` of timm or transformers."""
+
+    name: str
+    graph: Graph
+    classes: tuple[str, ...]
+    preprocessing: Preprocessing
+    aliases: tuple[tuple[str, ...], ...] = ()
+    config: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_storable(self) -> bool:
+        return all(find_operator(node.op) for node in self.graph.nodes)
+
+    @property
+    def state_dict(self) -> dict[str, Tensor]:
+        return {name: weight for name, weight in self.graph.weights.items() if not name.startswith(CONSTANT)}
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of the weights' content."""
+        content = hashlib.sha256()
+        for _, weight in sorted(self.state_dict.items()):
+            content.update(weight.contiguous().numpy().data if weight.numel() else b"")
+        return content.hexdigest()
+
+    def class_index(self, mapping: Mapping[str, str] | None = None) -> ClassIndex:
+        return ClassIndex(self.classes, self.aliases, mapping or {})
+
+
+def save_classifier(classifier: Classifier, folder: Path) -> None:
+    """Write the model folder whole or not at all. `model.safetensors` is the model's own state dict."""
+    graph = classifier.graph
+    constants = {name: weight for name, weight in graph.weights.items() if name.startswith(CONSTANT)}
+    nodes = [
+        [node.name, node.op, {key: map_leaves(value, _encode) for key, value in node.args.items()}, shape]
+        for node in graph.nodes
+        for shape in [None if node.shape is None else [*map(_encode, node.shape)]]
+    ]
+    with replacing_folder(folder) as scratch:
+        _save_tensors(classifier.state_dict, scratch / "model.safetensors")
+        _save_tensors(constants, scratch / "constants.safetensors")
+        description = {"nodes": nodes, "output": graph.outputs[0], "layers": graph.layers}
+        write_json(scratch / "graph.json", description, indent=None)
+        if classifier.config:
+            write_json(scratch / "config.json", classifier.config)
+        manifest = {
+            "format": FORMAT,
+            "name": classifier.name,
+            "classes": classifier.classes,
+            "aliases": classifier.aliases,
+            "preprocessing": asdict(classifier.preprocessing),
+        }
+        write_json(scratch / MANIFEST, manifest)
+
+
+def _save_tensors(tensors: Mapping[str, Tensor], path: Path) -> None:
+    owners = {tensor.untyped_storage().data_ptr(): name for name, tensor in tensors.items()}
+    # safetensors refuses tied weights, so each gets a copy.
+    separate = {
+        name: (tensor if owners[tensor.untyped_storage().data_ptr()] == name else tensor.clone()).contiguous()
+        for name, tensor in tensors.items()
+    }
+    try:
+        save_file(separate, path, metadata={"format": "pt"})
+    except SafetensorError as error:
+        raise OSError(str(error)) from error
+    # safetensors leaves a file that only its owner can read.
+    path.chmod(path.parent.stat().st_mode & 0o666)
+
+
+def read_classifier(folder: Path) -> Classifier:
+    manifest = read_versioned(folder / MANIFEST, FORMAT)
+    description = read_json(folder / "graph.json")
+    try:
+        weights = load_file(folder / "model.safetensors") | load_file(folder / "constants.safetensors")
+    except (SafetensorError, OSError) as error:
+        raise RatherthanError(f"Cannot read the weights in {folder} ({error}). Restore them from a copy.") from error
+    nodes = tuple(
+        make_node(
+            name,
+            op,
+            {key: map_leaves(value, _decode) for key, value in args.items()},
+            None if shape is None else tuple(map(_decode, shape)),
+        )
+        for name, op, args, shape in description["nodes"]
+    )
+    return Classifier(
+        name=manifest["name"],
+        graph=Graph(nodes, weights, (description["output"],), layers=description["layers"]),
+        classes=tuple(manifest["classes"]),
+        preprocessing=Preprocessing.from_json(manifest["preprocessing"]),
+        aliases=tuple(map(tuple, manifest["aliases"])),
+        config=read_json(folder / "config.json") if (folder / "config.json").exists() else {},
+    )
+
+
+_TORCH_CONSTANTS = {
+    str(value): value
+    for value in vars(torch).values()
+    if type(value) in (torch.dtype, torch.layout, torch.memory_format)
+}
+
+
+def _encode(value: Any) -> Any:
+    match value:
+        case Ref(name):
+            return {"ref": name}
+        case Batch(times):
+            return {"batch": times}
+        case Device():
+            return {"device": None}
+        case torch.dtype() | torch.layout() | torch.memory_format():
+            return {"torch": str(value)}
+        case float() if not math.isfinite(value):
+            return {"float": str(value)}
+    return value
+
+
+def _decode(value: Any) -> Any:
+    match value:
+        case {"ref": name}:
+            return Ref(name)
+        case {"batch": times}:
+            return Batch(times)
+        case {"device": _}:
+            return Device()
+        case {"torch": name}:
+            return _TORCH_CONSTANTS[name]
+        case {"float": text}:
+            return float(text)
+    return value

@@ -1,0 +1,216 @@
+"""From what the user gave as `model` to a `Classifier`."""
+
+import importlib
+import os
+import re
+import runpy
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypedDict
+
+import torch
+from torch import Tensor, nn
+
+from ratherthan.errors import RatherthanError
+from ratherthan.images.preprocessing import Preprocessing
+from ratherthan.models import libraries
+from ratherthan.models.classifier import MANIFEST, Classifier, read_classifier
+from ratherthan.models.graph import Graph
+from ratherthan.models.modules import input_channels, snapshot
+from ratherthan.models.opaque import opaque_graph
+from ratherthan.models.tracing import Untraceable, example_batch, first_line, trace_module, trace_program
+from ratherthan.models.weights import count_outputs, load_weights, read_weights
+from ratherthan.terminal import note
+
+ModelLike = str | os.PathLike[str] | nn.Module
+
+_FACTORY = re.compile(r"(?P<module>[\w.]+|.+\.py):(?P<factory>[\w.]+)")
+
+
+class ModelOptions(TypedDict, total=False):
+    """What a model does not say about itself, or says wrongly. See docs/models.md."""
+
+    classes: Sequence[str] | None
+    weights: str | os.PathLike[str] | None
+    size: int | tuple[int, int] | None
+    resize: int | None
+    stretch: bool
+    mean: Sequence[float] | None
+    std: Sequence[float] | None
+    grey: bool
+
+
+def load_classifier(
+    model: ModelLike,
+    options: ModelOptions,
+    *,
+    example: Tensor | None = None,
+    outputs: int | None = None,
+    hook_at: str | bool = False,
+) -> Classifier:
+    """`example` is one of the user's images if they come preprocessed; `outputs` asks for a new head.
+
+    With `hook_at`, a model that cannot be traced is cut with a hook at that layer (True: at the default one).
+    """
+    if unknown := set(options) - ModelOptions.__optional_keys__:
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    name = type(model).__name__ if isinstance(model, nn.Module) else os.fspath(model)
+    module = None
+    if not isinstance(model, nn.Module) and (Path(name) / MANIFEST).is_file():
+        stored = read_classifier(Path(name))
+        preprocessing = _preprocessing(stored.preprocessing, options, example, len(stored.preprocessing.mean))
+        if preprocessing.shape != stored.preprocessing.shape or options.get("weights"):
+            raise RatherthanError(
+                f"The model in {name} has its own weights and takes images of shape "
+                f"{stored.preprocessing.shape}. Leave out --weights, --size and --grey."
+            )
+        classifier = replace(stored, preprocessing=preprocessing)
+        return _named(classifier, options["classes"]) if options.get("classes") else classifier
+    if not isinstance(model, nn.Module) and name.endswith(".pt2"):
+        graph, preprocessing = _from_program(Path(name), options, example)
+    else:
+        module = open_module(model, options.get("weights"), outputs=outputs)
+        preprocessing = _preprocessing(libraries.own_preprocessing(module), options, example, input_channels(module))
+        graph = graph_of(module, preprocessing.shape, hook_at=hook_at)
+    count = count_classes(graph)
+    own = None if options.get("classes") or outputs else libraries.own_names(module, count)
+    classes, aliases = own or (numbered_classes(count), ())
+    config = libraries.own_config(module) if module is not None else {}
+    shown = Path(name).name if Path(name).exists() or _FACTORY.fullmatch(name) else name
+    classifier = Classifier(shown, graph, classes, preprocessing, aliases, config)
+    return _named(classifier, options.get("classes") or classes, aliases)
+
+
+def graph_of(module: nn.Module, shape: tuple[int, ...], *, hook_at: str | bool = False) -> Graph:
+    try:
+        return trace_module(module, shape)
+    except Untraceable:
+        if not hook_at:
+            raise
+    return opaque_graph(snapshot(module, share_weights=True), shape, None if hook_at is True else hook_at)
+
+
+def count_classes(graph: Graph) -> int:
+    count = (graph.by_name[graph.outputs[0]].shape or ())[1]
+    assert isinstance(count, int)
+    return count
+
+
+def numbered_classes(count: int) -> tuple[str, ...]:
+    """The class names of a model that has none."""
+    return tuple(map(str, range(count)))
+
+
+def _named(
+    classifier: Classifier, classes: Sequence[str] | None, aliases: tuple[tuple[str, ...], ...] = ()
+) -> Classifier:
+    names, count = tuple(map(str, classes or ())), len(classifier.classes)
+    if isinstance(classes, str) or len(names) != count:
+        raise RatherthanError(f"The model has {count} outputs. Give classes as a list of {count} names, in order.")
+    name, times = Counter(names).most_common(1)[0]
+    if times > 1:
+        raise RatherthanError(f"Two of the model's classes are called {name!r}. Give each its own name in classes.")
+    return replace(classifier, classes=names, aliases=aliases, config=libraries.with_classes(classifier.config, names))
+
+
+def open_module(
+    model: ModelLike, weights: str | os.PathLike[str] | None = None, *, outputs: int | None = None
+) -> nn.Module:
+    """A `snapshot` of the module, the factory's result or the library's model."""
+    state = None if weights is None else read_weights(Path(weights))
+    if isinstance(model, nn.Module):
+        module = model
+    elif not Path(model).exists() and (match := _FACTORY.fullmatch(os.fspath(model))):
+        module = _call_factory(match["module"], match["factory"])
+    else:
+        path, name = Path(model), os.fspath(model)
+        if path.is_file() or (path.is_dir() and not (path / "config.json").is_file()):
+            raise RatherthanError(
+                f"{path} is not a model folder or a .pt2 file. For a file of weights, give "
+                "--model module:factory (or a model's name) with --weights."
+            )
+        if not path.exists() and (name.startswith((".", "~")) or path.is_absolute() or len(path.parts) > 2):
+            raise RatherthanError(f"There is no model folder {path}. Check the path.")
+        size = outputs if state is None else count_outputs(state)
+        module = libraries.create_model(name, outputs=size, pretrained=state is None)
+    module = snapshot(module, share_weights=state is None)
+    if state is not None:
+        load_weights(module, state, Path(weights or ""))
+    return module
+
+
+def _call_factory(source: str, factory: str) -> nn.Module:
+    # As with `python -m` and `python file.py`, the user's code finds its neighbours.
+    folder = str(Path(source).resolve().parent if source.endswith(".py") else Path.cwd())
+    sys.path.insert(0, folder)
+    try:
+        first, *rest = factory.split(".")
+        found: Any = (runpy.run_path(source) if source.endswith(".py") else vars(importlib.import_module(source)))[first]
+        for attribute in rest:
+            found = getattr(found, attribute)
+        model = found if isinstance(found, nn.Module) else found()
+    except Exception as error:
+        raise RatherthanError(
+            f"{source}:{factory} gave no model ({type(error).__name__}: {first_line(error)}). "
+            "Name a function or class that builds it without arguments."
+        ) from error
+    finally:
+        sys.path.remove(folder)
+    if not isinstance(model, nn.Module):
+        raise RatherthanError(f"{source}:{factory} returned {type(model).__name__}. Make it return an nn.Module.")
+    return model
+
+
+def _from_program(path: Path, options: ModelOptions, example: Tensor | None) -> tuple[Graph, Preprocessing]:
+    if not path.is_file() or options.get("weights"):
+        raise RatherthanError(f"Give a .pt2 file that exists, and no --weights beside it: {path}.")
+    try:
+        program = torch.export.load(path)
+    except Exception as error:
+        raise RatherthanError(
+            f"Cannot open {path} ({first_line(error)}). Export it again with this version of PyTorch."
+        ) from error
+    source = next(node for node in program.graph.nodes if node.name in program.graph_signature.user_inputs)
+    count, channels, height, width = (size if isinstance(size, int) else size.node.hint for size in source.meta["val"].shape)
+    preprocessing = _preprocessing(None, {**options, "size": (height, width)}, example, channels)
+    return trace_program(program, example_batch(preprocessing.shape, count)), preprocessing
+
+
+def _preprocessing(
+    own: Preprocessing | None, options: ModelOptions, example: Tensor | None, channels: int
+) -> Preprocessing:
+    """The model's own preprocessing (else ImageNet's), changed where the user or their tensors say so."""
+    base, mean, std = own or Preprocessing(), options.get("mean"), options.get("std")
+    if example is not None and example.ndim != 3:
+        raise RatherthanError(f"Give each image tensor the shape (C, H, W), not {tuple(example.shape)}.")
+    size = options.get("size") or (base.size if example is None else (example.shape[1], example.shape[2]))
+    size = (size, size) if isinstance(size, int) else size
+    if example is not None:
+        channels = len(example)
+    elif options.get("grey"):
+        channels = 1
+    described = bool(mean or std) or (own is not None and own.known and own.shape == (channels, *size))
+    known = base.known and (example is None or described)
+    if not known and example is not None and not own and 0 <= example.min() <= example.max() <= 1:
+        mean, std = [0.0], [1.0]
+    if own is None and known and not (mean or std):
+        note("The model does not state its normalisation, so ImageNet's is used. --mean and --std change that.")
+    return replace(
+        base,
+        size=size,
+        resize=options.get("resize") or (base.resize if size == base.size else min(size)),
+        stretch=options.get("stretch") or base.stretch,
+        mean=_per_channel(mean, base.mean, channels),
+        std=_per_channel(std, base.std, channels),
+        known=known,
+    )
+
+
+def _per_channel(given: Sequence[float] | None, own: tuple[float, ...], channels: int) -> tuple[float, ...]:
+    values = tuple(map(float, given or (own if len(own) == channels else [round(sum(own) / len(own), 3)])))
+    if len(values) not in (1, channels):
+        raise RatherthanError(f"The model takes {channels} channels. Give --mean and --std one value, or one for each.")
+    return values * (channels // len(values))

@@ -1,0 +1,112 @@
+"""A model cut at its concept layer into a trunk and a head."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from ratherthan.errors import RatherthanError
+from ratherthan.models.devices import full_precision
+from ratherthan.models.folding import fold
+from ratherthan.models.graph import INPUT, Batch, Graph
+from ratherthan.models.kernels import fused, tuned
+from ratherthan.models.layers import Layer, default_layer, embedding_layer, find_layer
+from ratherthan.models.operators import ACTIVATIONS, MAX_POOLS, MEAN_POOLS, RECTIFIERS
+
+# On a CPU the trunk takes as many images at once as keep its widest value in the cache.
+_CACHED_VALUES = 2**22
+
+
+@dataclass(frozen=True)
+class State:
+    """All that the head needs of N images.
+
+    `activation` is the concept layer, `(N, positions, channels)`. `bypass` holds the values that go round
+    the layer, and is empty if it cuts the graph.
+    """
+
+    activation: Tensor
+    bypass: tuple[Tensor, ...] = ()
+
+    def __getitem__(self, images: slice) -> "State":
+        count = len(self.activation)
+        bypass = (value.unflatten(0, (count, -1))[images].flatten(0, 1) for value in self.bypass)
+        return State(self.activation[images], tuple(bypass))
+
+
+class Split:
+    """`trunk` takes images to the concept layer, and `head` takes that to the logits and the embedding."""
+
+    def __init__(self, graph: Graph, layer: str | None, device: torch.device, *, raw_layer: bool = False):
+        """With `raw_layer`, a batch norm after the concept layer is not folded into it."""
+        chosen = default_layer(graph) if layer is None else find_layer(graph, layer)
+        self.graph = tuned(fold(graph, keep=[chosen.node] if raw_layer else [])).to(device)
+        self.layer: Layer = find_layer(self.graph, chosen.name)
+        self.embedding: Layer = embedding_layer(self.graph)
+        self.device = device
+        after = self.graph.downstream([self.layer.node]) - {self.layer.node}
+        used = [name for node in self.graph.nodes if node.name in after for name in self.graph.sources(node)]
+        earlier = [name for name in (*used, self.embedding.node) if name not in after]
+        self.frontier = tuple(dict.fromkeys([self.layer.node, *earlier]))
+        for name in set(self.frontier) - {INPUT}:
+            if not isinstance((self.graph.by_name[name].shape or (0,))[0], Batch):
+                raise RatherthanError(
+                    f"The model cannot be cut at {chosen.name!r}. Choose a layer from `ratherthan layers`."
+                )
+        self.head = self.graph.between(self.frontier, [*self.graph.outputs, self.embedding.node])
+
+    @property
+    def has_bypass(self) -> bool:
+        return len(self.frontier) > 1
+
+    @cached_property
+    def _trunk(self) -> Graph:
+        return fused(self.graph.between([INPUT], self.frontier))
+
+    @cached_property
+    def _chunk(self) -> int:
+        shapes = (node.shape[1:] for node in self._trunk.nodes if node.shape)
+        widest = max(math.prod(size for size in shape if isinstance(size, int)) for shape in shapes)
+        return max(1, min(8, _CACHED_VALUES // widest))
+
+    @torch.no_grad()
+    def trunk(self, inputs: Tensor) -> State:
+        """The state of a preprocessed batch `(N, C, H, W)`."""
+        inputs = inputs.to(self.device, torch.float32)
+        chunks = inputs.split(self._chunk if inputs.is_cpu else len(inputs))
+        with full_precision(self.device):
+            activation, *bypass = zip(*map(self._trunk, chunks), strict=True)
+        return State(torch.cat([*map(self.layer.flat, activation)]), tuple(map(torch.cat, bypass)))
+
+    @torch.no_grad()
+    def finish(self, state: State) -> tuple[Tensor, Tensor]:
+        """The logits `(N, classes)` and the embeddings `(N, size)`."""
+        with full_precision(self.device):
+            logits, embedding = self.head(self.layer.native(state.activation.to(self.device)), *state.bypass)
+        return logits, self.embedding.flat(embedding).flatten(1)
+
+    def _chain(self, kinds: frozenset[str]) -> Graph:
+        """The operators of those kinds that follow the concept layer, one after the other."""
+        name = self.layer.node
+        while (user := self.graph.only_user(name)) and user.kind in kinds and user.shape is not None:
+            name = user.name
+        return self.graph.between([self.layer.node], [name])
+
+    @cached_property
+    def _nonlinearity(self) -> Graph:
+        return self._chain(ACTIVATIONS | {"batch_norm"})
+
+    @property
+    def is_rectified(self) -> bool:
+        """Whether a channel's response is a presence, as after a ReLU, and not a signed direction."""
+        node = self.graph.by_name[self._nonlinearity.outputs[0]]
+        while node.kind in MAX_POOLS | MEAN_POOLS and node.refs[0] != INPUT:
+            node = self.graph.by_name[node.refs[0]]
+        return node.kind in RECTIFIERS
+
+    @torch.no_grad()
+    def response(self, activation: Tensor) -> Tensor:
+        """The activation after the nonlinearity that follows the layer, `(N, positions, channels)`."""
+        return self.layer.flat(self._nonlinearity(self.layer.native(activation.to(self.device)))[0])

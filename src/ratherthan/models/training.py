@@ -1,0 +1,113 @@
+"""Fitting some of a graph's weights: a new last layer by logistic regression, and any by Adam."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ratherthan.images.batches import chunks
+from ratherthan.models.graph import CONSTANT, Graph
+from ratherthan.terminal import progress
+
+_PENALTIES = (1.0, 0.1, 0.01, 0.001)
+_BATCH = 32
+_PATIENCE = 2
+_SMALLEST_GAIN = 0.002
+
+
+@dataclass(frozen=True)
+class Examples:
+    """`inputs(positions)` gives the graph's inputs for those examples; `labels` is `(N,)`."""
+
+    inputs: Callable[[Sequence[int]], Sequence[Tensor]]
+    labels: Tensor
+
+    def outputs(self, graph: Graph) -> list[Tensor]:
+        with torch.no_grad():
+            parts = [graph(*self.inputs(batch)) for batch in chunks(range(len(self.labels)), _BATCH)]
+        return [torch.cat(column) for column in zip(*parts, strict=True)]
+
+
+def _balanced_loss(logits: Tensor, labels: Tensor, of_all: Tensor) -> Tensor:
+    """Cross-entropy in which every class counts the same, however many images it has."""
+    counts = torch.bincount(of_all, minlength=logits.shape[1]).clamp(min=1)
+    return functional.cross_entropy(logits, labels.to(logits.device), weight=1 / counts.to(logits))
+
+
+def fit_last_layer(
+    train: tuple[Tensor, Tensor], validation: tuple[Tensor, Tensor], classes: int, *, bias: bool = True
+) -> tuple[Tensor, Tensor]:
+    """Weight and bias for `(features, labels)`. The penalty is relaxed until validation stops gaining."""
+    features, labels = train
+    centre = features.mean(0) * bias
+    scale = (features - centre).square().mean().sqrt().clamp(min=1e-12)
+    standard = (features - centre) / scale
+    weight, offset = (features.new_zeros(classes, *rest, requires_grad=True) for rest in (features.shape[1:], ()))
+    best = (float("inf"), weight, offset)
+    for penalty in _PENALTIES:
+        optimiser = torch.optim.LBFGS([weight, offset], max_iter=100, history_size=10, line_search_fn="strong_wolfe")
+
+        def objective(penalty: float = penalty) -> Tensor:
+            weight.grad = offset.grad = None
+            loss = _balanced_loss(standard @ weight.T + offset * bias, labels, labels) + penalty * weight.square().sum()
+            loss.backward()
+            return loss.detach()
+
+        optimiser.step(objective)
+        plain = weight.detach() / scale
+        shift = offset.detach() - plain @ centre
+        loss = float(_balanced_loss(validation[0] @ plain.T + shift, validation[1], validation[1]))
+        if loss > best[0] - _SMALLEST_GAIN:
+            break
+        best = (loss, plain, shift)
+    return best[1], best[2]
+
+
+def trainable(graph: Graph) -> list[str]:
+    """The graph's learned weights, which leaves out constants and batch norm's running statistics."""
+    statistics = {node.ref(key) for node in graph.nodes for key in ("running_mean", "running_var")}
+    return [
+        name
+        for name, weight in graph.weights.items()
+        if weight.is_floating_point() and graph.users[name] and name not in statistics and not name.startswith(CONSTANT)
+    ]
+
+
+def train(
+    graph: Graph,
+    names: Collection[str],
+    examples: Examples,
+    validation: Examples,
+    *,
+    rate: float,
+    epochs: int,
+    seed: int,
+) -> tuple[dict[str, Tensor], int]:
+    """The named weights at the epoch with the best validation loss, and that epoch (0: before training)."""
+    best = {name: graph.weights[name] for name in names}
+    live = {name: weight.clone().requires_grad_() for name, weight in best.items()}
+    graph = replace(graph, weights={**graph.weights, **live})
+    optimiser = torch.optim.Adam(live.values(), lr=rate, fused=True)
+    random = torch.Generator().manual_seed(seed)
+
+    def validation_loss() -> float:
+        return float(_balanced_loss(validation.outputs(graph)[0], validation.labels, validation.labels))
+
+    best_loss, best_epoch = validation_loss(), 0
+    for epoch in range(1, epochs + 1):
+        order = torch.randperm(len(examples.labels), generator=random).tolist()
+        with progress(f"Training, epoch {epoch}", len(order)) as advance:
+            for batch in chunks(order, _BATCH):
+                logits = graph(*examples.inputs(batch))[0]
+                _balanced_loss(logits, examples.labels[list(batch)], examples.labels).backward()
+                optimiser.step()
+                optimiser.zero_grad()
+                advance(len(batch))
+        if (loss := validation_loss()) < best_loss - _SMALLEST_GAIN:
+            best_loss, best_epoch = loss, epoch
+            best = {name: weight.detach().clone() for name, weight in live.items()}
+        elif epoch - best_epoch >= _PATIENCE:
+            break
+    return best, best_epoch

@@ -1,0 +1,115 @@
+"""Relevance at the concept layer, and each concept's share of it in the pixels."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ratherthan.errors import RatherthanError
+from ratherthan.models.devices import full_precision
+from ratherthan.models.graph import INPUT, Graph
+from ratherthan.models.split import Split, State
+from ratherthan.relevance.propagation import with_rules
+
+Relevance = Literal["lrp", "gradient"]
+Classes = int | Sequence[int] | Tensor
+
+
+def check_relevance(kind: str) -> None:
+    if kind not in ("lrp", "gradient"):
+        raise RatherthanError(f"There is no relevance {kind!r}. Use 'lrp' or 'gradient'.")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One pass over N images: `logits (N, classes)`, `embedding (N, size)`, `relevance (N, positions, channels)`."""
+
+    logits: Tensor
+    embedding: Tensor
+    relevance: Tensor
+
+
+class Attribution:
+    """Explains the logit of `target`, less that of `rather_than`, by LRP or by gradient × activation."""
+
+    def __init__(self, split: Split, kind: Relevance = "lrp") -> None:
+        check_relevance(kind)
+        self.split, self.kind = split, kind
+        self._head = self._prepared(split.head)
+
+    def _prepared(self, part: Graph) -> Graph:
+        return with_rules(part, self.split.graph) if self.kind == "lrp" else part
+
+    @cached_property
+    def _trunk(self) -> Graph:
+        return self._prepared(self.split.graph.between([INPUT], self.split.frontier))
+
+    def check_heatmaps(self) -> None:
+        """Raise now if an operator below the concept layer has no rule."""
+        _ = self._trunk
+
+    @contextmanager
+    def _recording(self) -> Iterator[None]:
+        with torch.inference_mode(False), torch.enable_grad(), full_precision(self.split.device):
+            yield
+
+    def _back_to_layer(
+        self, state: State, target: Classes | None, rather_than: Classes | None
+    ) -> tuple[Reading, Tensor]:
+        """The reading, and what flows on below the layer: the relevance itself, or the gradient."""
+        layer = self.split.layer
+        activation = state.activation.to(self.split.device).detach().clone().requires_grad_()
+        logits, embedding = self._head(layer.native(activation), *(value.detach() for value in state.bypass))
+        scores = logits.detach()
+        start = _one_hot(scores.argmax(1) if target is None else target, scores)
+        if rather_than is not None:
+            start = start - _one_hot(rather_than, scores)
+        if not logits.requires_grad:
+            raise RatherthanError(f"The output has no gradient at {layer.name!r}. Choose a later --layer.")
+        (flow,) = torch.autograd.grad(logits, activation, start * scores if self.kind == "lrp" else start)
+        relevance = flow if self.kind == "lrp" else flow * activation.detach()
+        _check_finite(scores, relevance)
+        return Reading(scores, self.split.embedding.flat(embedding.detach()).flatten(1), relevance), flow
+
+    def read(self, state: State, target: Classes | None = None, rather_than: Classes | None = None) -> Reading:
+        """Run the head forward and back. Without a target, each image is explained for its prediction."""
+        with self._recording():
+            return self._back_to_layer(state, target, rather_than)[0]
+
+    def heatmaps(
+        self, image: Tensor, concepts: Sequence[Sequence[int]], target: int, rather_than: int | None = None
+    ) -> Tensor:
+        """`(concepts, H, W)` for one preprocessed image `(C, H, W)`, from one forward pass."""
+        layer = self.split.layer
+        with self._recording():
+            pixels = image.detach().to(self.split.device, torch.float32)[None]
+            pixels = pixels.clone(memory_format=torch.channels_last).requires_grad_()
+            native, *bypass = self._trunk(pixels)
+            activation = layer.flat(native)
+            _, flow = self._back_to_layer(State(activation, tuple(bypass)), target, rather_than)
+            maps = torch.zeros(len(concepts), *image.shape[1:])
+            for place, channels in enumerate(concepts):
+                masked = torch.zeros_like(flow)
+                masked[..., list(channels)] = flow[..., list(channels)]
+                (arrived,) = torch.autograd.grad(activation, pixels, masked, retain_graph=True)
+                maps[place] = (arrived if self.kind == "lrp" else arrived * pixels.detach())[0].sum(0)
+        _check_finite(maps)
+        return maps
+
+
+def _one_hot(classes: Classes, logits: Tensor) -> Tensor:
+    numbers = torch.as_tensor(classes, device=logits.device).reshape(-1)
+    count = logits.shape[1]
+    if numbers.is_floating_point() or len(numbers) not in (1, len(logits)) or not 0 <= numbers.min() <= numbers.max() < count:
+        raise RatherthanError(f"Give a class from 0 to {count - 1}, or one for each image, not {classes}.")
+    return functional.one_hot(numbers.long(), count).to(logits.dtype).expand_as(logits)
+
+
+def _check_finite(*tensors: Tensor) -> None:
+    if not all(tensor.sum().isfinite() for tensor in tensors):
+        raise RatherthanError("The model gives NaN or infinity on this input. Check its weights and preprocessing.")

@@ -1,0 +1,65 @@
+"""An open gallery: its images, and its model when first needed."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import torch
+
+from ratherthan.errors import RatherthanError
+from ratherthan.models.classifier import Classifier, read_classifier
+from ratherthan.models.split import Split, State
+from ratherthan.relevance.attribution import Attribution, Relevance
+from ratherthan.store.manifest import MODEL, describe, read_manifest
+from ratherthan.store.search import NearMissSearch
+from ratherthan.store.table import Table
+
+
+def attribution_for(classifier: Classifier, layer: str | None, relevance: Relevance, device: torch.device) -> Attribution:
+    return Attribution(Split(classifier.graph, layer, device, raw_layer=relevance == "gradient"), relevance)
+
+
+class Store:
+    def __init__(self, folder: Path, device: torch.device) -> None:
+        self.folder, self.device = folder, device
+        self.manifest = read_manifest(folder)
+        self.preprocessing = self.manifest.preprocessing
+        self.table = Table(folder, self.manifest)
+        self.search = NearMissSearch(self.table)
+
+    def use_model(self, classifier: Classifier) -> None:
+        """Run this model in place of the stored one, if it is the same by content."""
+        classifier = replace(classifier, classes=self.manifest.classes)
+        reason: str | None = "a model with other weights"
+        if classifier.digest == self.manifest.digest:
+            attribution = attribution_for(classifier, self.manifest.layer, self.manifest.relevance, self.device)
+            reason = self.manifest.difference(describe(classifier, attribution.split, self.manifest.relevance))
+        if reason:
+            raise RatherthanError(
+                f"The gallery {self.folder} was indexed with {reason}. Give the original model, or index again."
+            )
+        self.classifier, self.attribution = classifier, attribution
+
+    @cached_property
+    def classifier(self) -> Classifier:
+        if not (self.folder / MODEL).is_dir():
+            raise RatherthanError(
+                f"The gallery {self.folder} does not hold its model. "
+                "Pass the model that it was indexed with: --model, or load(gallery, model=model)."
+            )
+        return read_classifier(self.folder / MODEL)
+
+    @cached_property
+    def attribution(self) -> Attribution:
+        return attribution_for(self.classifier, self.manifest.layer, self.manifest.relevance, self.device)
+
+    @property
+    def split(self) -> Split:
+        return self.attribution.split
+
+    def state(self, indices: Sequence[int]) -> State:
+        """What the head needs of gallery images. The trunk runs only for a layer that does not cut the model."""
+        if self.split.has_bypass:
+            return self.split.trunk(self.preprocessing.inputs(self.table.pixels(indices), self.device))
+        return State(self.table.activations(indices).to(self.device))

@@ -1,0 +1,116 @@
+"""The batch function: from images to the gallery's rows, with one forward pass each."""
+
+import hashlib
+import io
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+from PIL import Image
+from torch import Tensor
+
+from ratherthan.images.batches import chunks, decoded
+from ratherthan.images.preprocessing import ImageLike, Preprocessing
+from ratherthan.images.sources import ImageSet
+from ratherthan.models.devices import HalvingBatches
+from ratherthan.relevance.attribution import Attribution
+from ratherthan.store import columns
+
+_THUMBNAIL_SIDE = 256
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An image to be indexed. `key` changes with its path, its label or its content."""
+
+    index: int
+    label: int
+    key: str
+
+
+@dataclass(frozen=True)
+class _Decoded:
+    entry: Entry
+    path: str | None
+    pixels: Tensor
+    blob: bytes
+    thumbnail: bytes
+
+
+def content_hash(image: ImageLike) -> str:
+    if isinstance(image, Path):
+        try:
+            with image.open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+        except OSError:
+            return "unreadable"  # Decoding it says why.
+    if isinstance(image, Image.Image):
+        # A PIL image may not have been read yet, and may prove broken.
+        try:
+            header = repr((image.mode, image.size, image.getpalette(), image.getexif().get(0x0112)))
+            return hashlib.sha256(header.encode() + image.tobytes()).hexdigest()
+        except (OSError, ValueError):
+            return "unreadable"
+    content = columns.pack_exact(image.detach().float()) if isinstance(image, Tensor) else image
+    return hashlib.sha256(content if isinstance(content, bytes) else repr(content).encode()).hexdigest()
+
+
+def pixel_digest(pixels: Tensor) -> str:
+    """What tells that a query is one of the gallery's images, whatever its file is called."""
+    return hashlib.sha256(columns.pack_pixels(pixels)).hexdigest()[:32]
+
+
+def _thumbnail(picture: Image.Image) -> bytes:
+    picture.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+    picture.save(buffer := io.BytesIO(), "JPEG", quality=85)
+    return buffer.getvalue()
+
+
+class Recorder:
+    def __init__(self, attribution: Attribution, preprocessing: Preprocessing, batch_size: int) -> None:
+        self.attribution, self.preprocessing = attribution, preprocessing
+        self.batches = HalvingBatches(batch_size)
+
+    def record(self, images: ImageSet, entries: Sequence[Entry]) -> Iterator[tuple[list[pa.RecordBatch], list[str]]]:
+        """For each batch of entries, the rows of those that can be read and the errors of the others."""
+
+        def decode(entry: Entry) -> _Decoded:
+            sample = images[entry.index]
+            pixels = self.preprocessing.pixels(sample.image)
+            thumbnail = _thumbnail(self.preprocessing.picture(pixels))
+            # A file name that is not valid text is kept with its odd bytes spelled out.
+            path = sample.path and sample.path.encode(errors="backslashreplace").decode()
+            return _Decoded(entry, path, pixels, columns.pack_pixels(pixels), thumbnail)
+
+        ahead = self.attribution.split.device.type != "cpu"
+        for batch in decoded(decode, chunks(entries, self.batches.size), ahead=ahead):
+            good = [item for item in batch if isinstance(item, _Decoded)]
+            yield [*self.batches.map(self._rows, good)], [str(item) for item in batch if isinstance(item, Exception)]
+
+    def _rows(self, batch: Sequence[_Decoded]) -> pa.RecordBatch:
+        split = self.attribution.split
+        state = split.trunk(self.preprocessing.inputs([item.pixels for item in batch], split.device))
+        reading = self.attribution.read(state)
+        logits = reading.logits.cpu()
+        best = logits.topk(2).values
+        # Where the embedding is the concept layer itself, it is stored once.
+        own_embedding = split.embedding.node != split.layer.node
+        sketches = columns.sketch(reading.embedding).half().numpy().ravel()
+        values = {
+            "key": [item.entry.key for item in batch],
+            "index": [item.entry.index for item in batch],
+            "path": [item.path for item in batch],
+            "digest": [pixel_digest(item.pixels) for item in batch],
+            "label": [item.entry.label for item in batch],
+            "prediction": logits.argmax(1).tolist(),
+            "margin": (best[:, 0] - best[:, 1]).tolist(),
+            "sketch": pa.FixedSizeListArray.from_arrays(sketches, columns.SKETCH_SIZE),
+            "logits": [*map(columns.pack_exact, logits)],
+            "relevance": [*map(columns.pack_exact, reading.relevance.sum(1).cpu())],
+            "activation": columns.pack_half(state.activation),
+            "embedding": columns.pack_half(reading.embedding) if own_embedding else [None] * len(batch),
+            "pixels": [item.blob for item in batch],
+            "thumbnail": [item.thumbnail for item in batch],
+        }
+        return pa.RecordBatch.from_pydict(values, schema=columns.SCHEMA)

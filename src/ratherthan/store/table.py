@@ -1,0 +1,113 @@
+"""Reading one committed version of a gallery's images. An image is addressed by its index."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import lance
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ratherthan.errors import RatherthanError
+from ratherthan.store import columns
+from ratherthan.store.manifest import IMAGES, Manifest
+
+Indices = Sequence[int] | NDArray[np.int64]
+
+# Lance would otherwise let its caches grow to gigabytes.
+_CACHES = {"metadata_cache_size_bytes": 2**26, "index_cache_size_bytes": 2**28}
+
+
+def open_dataset(folder: Path) -> lance.LanceDataset:
+    try:
+        return lance.LanceDataset(folder.resolve() / IMAGES, **_CACHES)  # type: ignore[arg-type]
+    except (ValueError, OSError) as error:
+        raise RatherthanError(
+            f"The gallery {folder} has no readable {IMAGES}. Run `ratherthan index` again, or restore it from a copy."
+        ) from error
+
+
+class Table:
+    """`indices`, `labels`, `predictions` and `margins` (best logit less the second) run in step, by index."""
+
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        self.folder, self.manifest = folder, manifest
+        self.dataset = open_dataset(folder)
+        try:
+            small = self.dataset.to_table(columns=["index", "label", "prediction", "margin"])
+        except (ValueError, OSError) as error:
+            raise self._damaged(error) from error
+        self._offsets = np.argsort(small["index"].to_numpy(), kind="stable")
+        self.indices: NDArray[np.int64] = small["index"].to_numpy()[self._offsets]
+        self.labels: NDArray[np.int32] = small["label"].to_numpy()[self._offsets]
+        self.predictions: NDArray[np.int32] = small["prediction"].to_numpy()[self._offsets]
+        self.margins: NDArray[np.float32] = small["margin"].to_numpy()[self._offsets]
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def _damaged(self, error: Exception) -> RatherthanError:
+        cause = str(error).partition("\n")[0][:200]
+        return RatherthanError(f"Part of {self.folder / IMAGES} cannot be read ({cause}). Restore it from a copy.")
+
+    def places(self, indices: Indices) -> NDArray[np.intp]:
+        """Where those images stand in `indices`, `labels`, `predictions` and `margins`."""
+        wanted = np.asarray(indices)
+        places = np.searchsorted(self.indices, wanted)
+        for index, place in zip(wanted.tolist(), places.tolist(), strict=True):
+            if place == len(self) or self.indices[place] != index:
+                raise RatherthanError(f"The gallery holds no image number {index}. Give the index of one that it does.")
+        return places
+
+    def correct(self, label: int) -> NDArray[np.int64]:
+        """The indices of that class's correctly classified images."""
+        return self.indices[(self.labels == label) & (self.predictions == label)]
+
+    def read(self, column: str, indices: Indices) -> list[Any]:
+        offsets = self._offsets[self.places(indices)].tolist()
+        try:
+            values: list[Any] = self.dataset.take(offsets, columns=[column])[column].to_pylist() if offsets else []
+        except (ValueError, OSError) as error:
+            raise self._damaged(error) from error
+        return values
+
+    def paths(self, indices: Indices) -> list[str | None]:
+        return self.read("path", indices)
+
+    def logits(self, indices: Indices) -> Tensor:
+        return columns.unpack_exact(self.read("logits", indices))
+
+    def relevance(self, indices: Indices) -> Tensor:
+        """Each image's channel relevance for its own prediction, `(N, channels)`."""
+        return columns.unpack_exact(self.read("relevance", indices))
+
+    def activations(self, indices: Indices) -> Tensor:
+        """The concept layer, `(N, positions, channels)`."""
+        flat = columns.unpack_half(self.read("activation", indices))
+        return flat.view(-1, self.manifest.positions, self.manifest.channels)
+
+    @cached_property
+    def _embedding_column(self) -> str:
+        return "activation" if self.read("embedding", self.indices[:1]) == [None] else "embedding"
+
+    def embeddings(self, indices: Indices) -> Tensor:
+        return columns.unpack_half(self.read(self._embedding_column, indices))
+
+    def pixels(self, indices: Indices) -> list[Tensor]:
+        """Exactly what the model saw, whether or not the source files are still there."""
+        return [columns.unpack_pixels(blob, self.manifest.preprocessing.shape) for blob in self.read("pixels", indices)]
+
+    def thumbnails(self, indices: Indices) -> list[bytes]:
+        """JPEG files of what the model saw."""
+        return self.read("thumbnail", indices)
+
+    @cached_property
+    def _digests(self) -> NDArray[np.bytes_]:
+        digests = self.dataset.to_table(columns=["digest"])["digest"].to_numpy()
+        return np.asarray(digests[self._offsets], dtype="S32")
+
+    def copies_of(self, digest: str) -> list[int]:
+        """The indices of the images with those very pixels."""
+        return [int(index) for index in self.indices[self._digests == digest.encode()]]

@@ -1,0 +1,87 @@
+"""Changing a gallery's images. Every change is one Lance commit, so a reader sees all of it or none."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import lance
+import pyarrow as pa
+import pyarrow.compute
+from filelock import FileLock, Timeout
+from lance.fragment import FragmentMetadata, write_fragments
+
+from ratherthan.errors import RatherthanError
+from ratherthan.images.batches import chunks
+from ratherthan.images.sources import ImageSet
+from ratherthan.store.columns import SCHEMA, STORAGE_VERSION
+from ratherthan.store.manifest import IMAGES
+from ratherthan.store.records import Entry, Recorder
+from ratherthan.store.table import open_dataset
+
+LOCK = ".index.lock"
+
+# Rows wait in memory up to this size, which is also the most that an interruption loses.
+_FRAGMENT_BYTES = 2**25
+
+
+@dataclass(frozen=True)
+class Written:
+    """The outcome for `count` entries: fragments on disk but not yet committed, and unreadable images."""
+
+    count: int
+    fragments: list[FragmentMetadata]
+    problems: list[str]
+
+
+@contextmanager
+def sole_writer(folder: Path) -> Iterator[None]:
+    """The system releases the lock when its holder dies, so a crash leaves nothing to clean up."""
+    try:
+        lock = FileLock(folder / LOCK).acquire(timeout=0)
+    except Timeout as error:
+        raise RatherthanError(f"Another process is writing to {folder}. Wait for it to finish.") from error
+    with lock:
+        yield
+
+
+def create_dataset(folder: Path) -> None:
+    """An empty table, unless there is one."""
+    if not any((folder / IMAGES).glob("_versions/*.manifest")):
+        lance.write_dataset(SCHEMA.empty_table(), folder.resolve() / IMAGES, data_storage_version=STORAGE_VERSION)  # type: ignore[arg-type]
+
+
+def write_rows(folder: Path, recorder: Recorder, images: ImageSet, entries: Sequence[Entry]) -> Iterator[Written]:
+    """Index the entries into fragments. This is all that a worker on a cluster does."""
+    waiting: list[pa.RecordBatch] = []
+    done = 0
+    for rows, problems in recorder.record(images, entries):
+        waiting += rows
+        count = sum(map(len, rows)) + len(problems)
+        done += count
+        fragments = []
+        if waiting and (done == len(entries) or sum(part.nbytes for part in waiting) >= _FRAGMENT_BYTES):
+            table, waiting = pa.Table.from_batches(waiting), []
+            fragments = write_fragments(table, folder.resolve() / IMAGES, schema=SCHEMA, data_storage_version=STORAGE_VERSION)
+        yield Written(count, fragments, problems)
+
+
+def commit(folder: Path, fragments: list[FragmentMetadata]) -> None:
+    if fragments:
+        dataset = open_dataset(folder)
+        lance.LanceDataset.commit(dataset, lance.LanceOperation.Append(fragments), read_version=dataset.version)
+
+
+def stored_indices(folder: Path) -> dict[str, int]:
+    table = open_dataset(folder).to_table(columns=["key", "index"])
+    return dict(zip(table["key"].to_pylist(), table["index"].to_pylist(), strict=True))
+
+
+def keep_only(folder: Path, stored: Mapping[str, int], wanted: Mapping[str, int]) -> None:
+    """Delete the rows whose keys are not wanted, and give the others their new index."""
+    dataset = open_dataset(folder)
+    for keys in chunks([key for key in stored if key not in wanted], 10_000):
+        dataset.delete(pa.compute.field("key").isin(keys))
+    if moved := {key: wanted[key] for key, index in stored.items() if wanted.get(key, index) != index}:
+        update = dataset.merge_insert("key").when_matched_update_all().write_mode("rewrite_columns")
+        update.execute(pa.table({"key": list(moved), "index": list(moved.values())}))
