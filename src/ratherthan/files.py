@@ -48,8 +48,7 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
         raise RatherthanError(f"{path} states no format version. Restore it from a copy.")
     if version > newest:
         raise RatherthanError(
-            f"{path.parent} has format version {version}, and this ratherthan reads up to {newest}. "
-            "Upgrade ratherthan."
+            f"{path.parent} has format version {version}, and this ratherthan reads up to {newest}. Upgrade ratherthan."
         )
     return dict(content)
 

@@ -12,8 +12,7 @@ T = TypeVar("T")
 def printable(text: str) -> str:
     """Text with its control characters spelled out, so that a file name cannot steer the terminal."""
     return "".join(
-        ascii(char)[1:-1] if char != "\n" and unicodedata.category(char) in ("Cc", "Cs") else char
-        for char in text
+        ascii(char)[1:-1] if char != "\n" and unicodedata.category(char) in ("Cc", "Cs") else char for char in text
     )
 
 

@@ -69,9 +69,7 @@ def test_jpeg_matches_a_saved_file():
 def test_sweeps_run_from_mild_to_strong(kind):
     ramp = torch.linspace(0, 1, 64)
     scene = torch.stack([ramp.expand(64, 64), ramp[:, None].expand(64, 64), torch.outer(ramp, ramp)])
-    changes = [
-        (altered(f"{kind}:{strength}", scene) - scene).abs().mean().item() for strength in SWEEPS[kind]
-    ]
+    changes = [(altered(f"{kind}:{strength}", scene) - scene).abs().mean().item() for strength in SWEEPS[kind]]
     assert len(set(changes)) == 4
     assert changes == sorted(changes)
 

@@ -129,9 +129,7 @@ def test_the_callers_image_is_left_alone():
     assert np.array_equal(plain, PHOTO)
 
 
-@pytest.mark.parametrize(
-    "options", [{}, {"icc_profile": SRGB}, {"icc_profile": b"?"}, {"exif": b"Exif\0\0?"}]
-)
+@pytest.mark.parametrize("options", [{}, {"icc_profile": SRGB}, {"icc_profile": b"?"}, {"exif": b"Exif\0\0?"}])
 def test_an_ordinary_jpeg_gives_pillows_pixels(options, tmp_path):
     (path := tmp_path / "photo.JPG").write_bytes(encoded(PHOTO, "JPEG", **options))
     with Image.open(path) as plain:

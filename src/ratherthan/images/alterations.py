@@ -41,13 +41,10 @@ def alter(alteration: Alteration, pixels: Tensor, *, seed: int, key: str) -> Ten
     if not isinstance(altered, Tensor) or altered.shape != pixels.shape:
         got = f"shape {tuple(altered.shape)}" if isinstance(altered, Tensor) else type(altered).__name__
         raise RatherthanError(
-            f"Alteration {alteration.name!r} returned {got}. "
-            f"Return a tensor of the shape given, {tuple(pixels.shape)}."
+            f"Alteration {alteration.name!r} returned {got}. Return a tensor of the shape given, {tuple(pixels.shape)}."
         )
     if not altered.is_floating_point() or altered.isnan().any():
-        raise RatherthanError(
-            f"Alteration {alteration.name!r} returned integers or NaN. Return floats in [0, 1]."
-        )
+        raise RatherthanError(f"Alteration {alteration.name!r} returned integers or NaN. Return floats in [0, 1].")
     return altered.detach().to(pixels).clamp(0, 1)
 
 
@@ -132,9 +129,7 @@ def parse_alteration(text: str) -> Alteration:
     strength_text = re.sub(r"^[a-z]*", "", spelled)
     kind = spelled.removesuffix(strength_text).replace("color", "colour")
     if kind not in _KINDS:
-        raise RatherthanError(
-            f"{text!r} is no alteration. Write KIND:STRENGTH, with one of {choices(kind, _KINDS)}."
-        )
+        raise RatherthanError(f"{text!r} is no alteration. Write KIND:STRENGTH, with one of {choices(kind, _KINDS)}.")
     spec = _KINDS[kind]
     try:
         strength = 0.1 if spelled == "noise" else float(strength_text.removeprefix(":"))

@@ -77,9 +77,7 @@ def open_image(
         raise ImageTooLarge(f"{name!r} is too large to decode here. Scale it down.") from error
     except _DAMAGE as error:
         cause = " ".join(str(error).split()).rstrip(".") or type(error).__name__
-        raise UnreadableImage(
-            f"{name!r} is damaged or cut short ({cause}). Copy or export it again."
-        ) from error
+        raise UnreadableImage(f"{name!r} is damaged or cut short ({cause}). Copy or export it again.") from error
 
 
 def _name_of(source: object) -> str:
@@ -136,8 +134,7 @@ def _read_header(stream: IO[bytes], name: str) -> ImageFile.ImageFile:
             # AVIF and HEIF share a signature, so the next reader may yet succeed.
             stream.seek(0)
     raise UnreadableImage(
-        f"{name!r} is not a whole JPEG, PNG, WebP, AVIF, HEIC, TIFF, BMP or GIF image. "
-        "Export it as one of these."
+        f"{name!r} is not a whole JPEG, PNG, WebP, AVIF, HEIC, TIFF, BMP or GIF image. Export it as one of these."
     )
 
 

@@ -51,9 +51,7 @@ def find_images(root: Path) -> list[LabelledFile]:
         "Export as JPEG or PNG",
     )
     if not images:
-        raise RatherthanError(
-            f"{root} holds no images. Give a folder with one subfolder of images for each class."
-        )
+        raise RatherthanError(f"{root} holds no images. Give a folder with one subfolder of images for each class.")
     has_splits = _has_splits(images)
     found, loose = [], []
     for parts in images:

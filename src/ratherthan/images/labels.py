@@ -34,9 +34,7 @@ class ClassIndex:
             (loosen(name), output) for output, names in enumerate(aliases) for name in names
         )
         self._mapped = {
-            _nfc(label): self._match(
-                str(target), f"Map {label!r} to a class name or an output number.", numbers=True
-            )
+            _nfc(label): self._match(str(target), f"Map {label!r} to a class name or an output number.", numbers=True)
             for label, target in mapping.items()
         }
 

@@ -154,9 +154,7 @@ def _note_spellings(labels: Iterable[str]) -> None:
     first: dict[str, str] = {}
     for label in dict.fromkeys(labels):
         if (other := first.setdefault(loosen(label), label)) != label:
-            note(
-                f"The labels {other!r} and {label!r} look alike. If they are one class, spell them the same."
-            )
+            note(f"The labels {other!r} and {label!r} look alike. If they are one class, spell them the same.")
 
 
 def _file_sample(root: Path, files: Sequence[LabelledFile], position: int) -> Sample:
@@ -183,14 +181,10 @@ def _listed_files(table: Path) -> list[LabelledFile]:
 def _listed_file(table: Path, root: Path, row: Row, has_splits: bool) -> LabelledFile:
     for column in ("path", "label"):
         if not row[column]:
-            raise RatherthanError(
-                f"{table}, line {row.line}: the {column} is blank. Fill it in or remove the row."
-            )
+            raise RatherthanError(f"{table}, line {row.line}: the {column} is blank. Fill it in or remove the row.")
     split = SPLIT_NAMES.get(row["split"].casefold())
     if has_splits and split is None:
-        raise RatherthanError(
-            f"{table}, line {row.line}: {row['split']!r} is no split. Write train, val or test."
-        )
+        raise RatherthanError(f"{table}, line {row.line}: {row['split']!r} is no split. Write train, val or test.")
     path = _display_path(Path(row["path"].replace("\\", "/")), root)
     return LabelledFile(path, unicodedata.normalize("NFC", row["label"]), split)
 
@@ -213,9 +207,7 @@ def _from_image_folder(dataset: Any) -> ImageSet:
     return ImageSet(fetch, range(len(labels)), labels, given_root.resolve())
 
 
-def _image_folder_sample(
-    dataset: Any, labels: Sequence[str | int], files_from: Path | None, position: int
-) -> Sample:
+def _image_folder_sample(dataset: Any, labels: Sequence[str | int], files_from: Path | None, position: int) -> Sample:
     file = Path(dataset.samples[position][0])
     path = _display_path(file, Path(dataset.root))
     if files_from is not None:

@@ -75,9 +75,7 @@ def read_lines(path: str | os.PathLike[str]) -> list[str]:
     return [line for line in lines if line and not line.startswith("#")]
 
 
-def write_table(
-    path: str | os.PathLike[str], header: Sequence[str], rows: Iterable[Sequence[object]]
-) -> None:
+def write_table(path: str | os.PathLike[str], header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Write CSV in which no text runs as a formula. None is a blank cell, and padding is dropped."""
     buffer = io.StringIO()
     csv.writer(buffer).writerows([_escape(cell) for cell in row] for row in (header, *rows))
@@ -115,17 +113,13 @@ def _read_text(path: Path) -> str:
         with _reporting(path, "read"):
             text = path.read_bytes().decode("utf-8-sig")
     except UnicodeDecodeError:
-        raise RatherthanError(
-            f'{path} is not UTF-8 text. Save it as UTF-8 (in a spreadsheet: "CSV UTF-8").'
-        ) from None
+        raise RatherthanError(f'{path} is not UTF-8 text. Save it as UTF-8 (in a spreadsheet: "CSV UTF-8").') from None
     return _CODE_FENCE.sub("", text) if text.startswith("```") else text
 
 
 def _text_records(path: Path, text: str, delimiter: str) -> Iterator[_Record]:
     # The added blank line comes back as an empty record, unless an open quote swallows it.
-    reader = csv.reader(
-        io.StringIO(text + "\r\n\r\n", newline=""), delimiter=delimiter, skipinitialspace=True
-    )
+    reader = csv.reader(io.StringIO(text + "\r\n\r\n", newline=""), delimiter=delimiter, skipinitialspace=True)
     start, following, cells = 1, 1, []
     try:
         for cells in reader:

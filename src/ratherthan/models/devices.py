@@ -13,11 +13,15 @@ R = TypeVar("R")
 
 
 def pick_device(name: str | torch.device = "auto") -> torch.device:
-    """ "auto" is CUDA if it is there, else the CPU."""
+    """The name "auto" stands for CUDA if it is there, else the CPU."""
     if name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     kind, _, number = str(name).partition(":")
-    counts = {"cpu": lambda: 1, "cuda": torch.cuda.device_count, "mps": torch.backends.mps.is_available}
+    counts: dict[str, Callable[[], int]] = {
+        "cpu": lambda: 1,
+        "cuda": torch.cuda.device_count,
+        "mps": torch.backends.mps.is_available,
+    }
     if kind not in counts or not (number or "0").isdecimal():
         raise RatherthanError(f"There is no device {str(name)!r}. Use auto, cpu, cuda or mps.")
     if int(number or 0) >= counts[kind]():
@@ -34,6 +38,13 @@ def full_precision(device: torch.device) -> Iterator[None]:
                 yield
         else:
             yield
+
+
+@contextmanager
+def recording(device: torch.device) -> Iterator[None]:
+    """Record for a backward pass, also when the caller is under `no_grad` or `inference_mode`."""
+    with torch.inference_mode(False), torch.enable_grad(), full_precision(device):
+        yield
 
 
 class HalvingBatches:

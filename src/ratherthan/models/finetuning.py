@@ -100,7 +100,7 @@ def _features(
     """Every image's features, kept on disk, and the positions of the readable images."""
     extractor = fused(tuned(fold(classifier.graph.between([INPUT], cut))).to(device))
     features: list[Tensor] = []
-    readable, problems, preprocessing = [], [], classifier.preprocessing
+    readable, problems, preprocessing = list[int](), list[str](), classifier.preprocessing
     batches = chunks(range(len(images)), 4 if device.type == "cpu" else 64)
     with progress("Computing features", len(images)) as advance, torch.no_grad():
         for batch in decoded(lambda i: (i, preprocessing.pixels(images[i].image)), batches, ahead=device.type != "cpu"):
@@ -108,7 +108,9 @@ def _features(
             if good := dict(item for item in batch if not isinstance(item, Exception)):
                 values = extractor(preprocessing.inputs([*good.values()], device))
                 features = features or [
-                    torch.from_numpy(np.memmap(scratch / str(n), np.float32, "w+", shape=(len(images), *value.shape[1:])))
+                    torch.from_numpy(
+                        np.memmap(scratch / str(n), np.float32, "w+", shape=(len(images), *value.shape[1:]))
+                    )
                     for n, value in enumerate(values)
                 ]
                 for store, value in zip(features, values, strict=True):
@@ -127,24 +129,37 @@ def _splits(images: ImageSet, labels: Tensor, readable: Sequence[int], seed: int
         given = {"train": list(readable)}
     if not given.get("val"):
         pool = given["train"]
-        given["train"], given["val"] = ([pool[i] for i in part] for part in hold_out(labels[pool].tolist(), _VALIDATION_SHARE, seed))
+        given["train"], given["val"] = (
+            [pool[i] for i in part] for part in hold_out(labels[pool].tolist(), _VALIDATION_SHARE, seed)
+        )
     return [given["train"], given["val"], given.get("test", [])]
 
 
 def finetune_classifier(
-    base: Classifier, images: ImageSet, names: libraries.Names, *, all_layers: bool, epochs: int, seed: int, device: torch.device
+    base: Classifier,
+    images: ImageSet,
+    names: libraries.Names,
+    *,
+    all_layers: bool,
+    epochs: int,
+    seed: int,
+    device: torch.device,
 ) -> tuple[Classifier, Training]:
     """Fit the last layer, then train the dense layers (or all layers) from there."""
     classes, aliases = names
     config = libraries.with_classes(base.config, classes)
-    model = replace(base, graph=_with_outputs(base.graph, len(classes)), classes=classes, aliases=aliases, config=config)
+    model = replace(
+        base, graph=_with_outputs(base.graph, len(classes)), classes=classes, aliases=aliases, config=config
+    )
     find, cut = model.class_index().find, _classifier_inputs(model.graph)
     labels = torch.tensor([find(label) for label in images.labels()])
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, full_precision(device):
         features, readable = _features(model, images, cut, Path(scratch), device)
         splits = _splits(images, labels, readable, seed)
         if missing := sorted(set(range(len(classes))) - set(labels[splits[0]].tolist())):
-            raise RatherthanError(f"The class {classes[missing[0]]!r} has no readable training image. Add some, or remove it.")
+            raise RatherthanError(
+                f"The class {classes[missing[0]]!r} has no readable training image. Add some, or remove it."
+            )
         if not splits[1]:
             raise RatherthanError("No image is left for validation. Give each class two images or more.")
 
@@ -176,7 +191,11 @@ def finetune_classifier(
 def _fitted(graph: Graph, cut: Sequence[str], training: Examples, validation: Examples) -> Graph:
     weights = dict(graph.weights)
     for node in _last_layers(graph):
-        before, name, bias = tuned(graph.between(cut, node.refs[:1])), node.args["weight"].name, node.ref("bias")
+        before, name, bias = (
+            tuned(graph.between(cut, node.refs[:1])),
+            node.args["weight"].name,
+            node.ref("bias"),
+        )
         count, width = weights[name].shape[:2]
         # A last convolution that is pooled afterwards acts on the mean over positions.
         train_set, validation_set = (

@@ -11,8 +11,6 @@ from torch.export import ExportedProgram
 from ratherthan.models.graph import CONSTANT, INPUT, Batch, Device, Graph, Node, Ref
 from ratherthan.models.operators import GETITEM, find_operator
 
-
-
 _IDENTITIES = {"clone", "alias", "detach", "contiguous", "lift_fresh_copy"}
 # These read only the shape or the type of their argument.
 _FILLS = {"new_zeros": 0, "new_ones": 1, "zeros_like": 0, "ones_like": 1, "new_full": None, "full_like": None}
@@ -112,7 +110,12 @@ class _Translator:
             return "reshape.default", {"self": args["self"], "shape": args["size"]}
         if kind in _FILLS:
             size, value = [*map(_size, result.shape)], args.get("fill_value", _FILLS[kind])
-            return "full.default", {"size": size, "fill_value": value, "dtype": result.dtype, "device": Device()}
+            return "full.default", {
+                "size": size,
+                "fill_value": value,
+                "dtype": result.dtype,
+                "device": Device(),
+            }
         if kind == "_native_batch_norm_legit_no_training":
             return "batch_norm.default", args | {"training": False, "cudnn_enabled": True}
         if kind == "native_layer_norm":

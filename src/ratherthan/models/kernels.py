@@ -2,7 +2,7 @@
 
 import platform
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -77,13 +77,10 @@ def _fused_convolution(input: Tensor, other: Tensor | None, relu: bool, **layer:
     input = input.contiguous(memory_format=torch.channels_last)
     settings = [layer[key] for key in ("weight", "bias", "padding", "stride", "dilation", "groups")]
     convolve = torch.ops.mkldnn._convolution_pointwise
-    result: Tensor
     if other is None:
-        result = convolve(input, *settings, "relu" if relu else "none", [], "")
-    else:
-        other = other.contiguous(memory_format=torch.channels_last)
-        result = convolve.binary(input, other, *settings, "add", 1.0, "relu" if relu else None, [], "")
-    return result
+        return cast(Tensor, convolve(input, *settings, "relu" if relu else "none", [], ""))
+    other = other.contiguous(memory_format=torch.channels_last)
+    return cast(Tensor, convolve.binary(input, other, *settings, "add", 1.0, "relu" if relu else None, [], ""))
 
 
 def fused(graph: Graph) -> Graph:

@@ -1,6 +1,7 @@
 """Which layers can hold concepts, which one does by default, and where the embedding is."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -63,7 +64,9 @@ def _channel_axes(graph: Graph) -> dict[str, int]:
         ranks[node.name] = len(node.shape) if node.shape is not None else rank
         if node.kind in _CHANNELS_FIRST:
             axis = 1
-        elif node.kind in ("linear", "opaque_tokens") or (node.kind == "layer_norm" and len(node.args["normalized_shape"]) == 1):
+        elif node.kind in ("linear", "opaque_tokens") or (
+            node.kind == "layer_norm" and len(node.args["normalized_shape"]) == 1
+        ):
             axis = ranks[node.name] - 1
         elif node.kind == "permute":
             axis = [dim % rank for dim in node.args["dims"]].index(axis)
@@ -119,8 +122,12 @@ def find_layer(graph: Graph, name: str) -> Layer:
         return layers[name]
     if calls := [layer for layer in layers if layer.startswith(f"{name}@")]:
         raise RatherthanError(f"The layer {name!r} runs several times. Name one call: {choices(name, calls)}.")
-    raise RatherthanError(
-        f"The model has no layer {name!r} that can hold concepts. Try {choices(name, layers)}; "
+    raise unknown_layer(name, layers)
+
+
+def unknown_layer(name: str, known: Iterable[str]) -> RatherthanError:
+    return RatherthanError(
+        f"The model has no layer {name!r} that can hold concepts. Try {choices(name, known)}; "
         "`ratherthan layers` lists them."
     )
 

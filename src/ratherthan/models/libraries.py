@@ -93,7 +93,12 @@ def _from_torchvision(name: str, outputs: int | None, pretrained: bool) -> nn.Mo
     steps = weights.transforms()
     side = steps.crop_size[0]
     vars(model)["preprocessing"] = Preprocessing(
-        (side, side), steps.resize_size[0], False, tuple(steps.mean), tuple(steps.std), steps.interpolation.value
+        (side, side),
+        steps.resize_size[0],
+        False,
+        tuple(steps.mean),
+        tuple(steps.std),
+        steps.interpolation.value,
     )
     return model
 
@@ -111,7 +116,9 @@ def own_preprocessing(model: nn.Module) -> Preprocessing | None:
         size = getattr(getattr(model, "patch_embed", None), "img_size", None) or timm["input_size"][1:]
         resize = int(min(size) / min(timm.get("crop_pct") or 1, 1))
         stretch = timm.get("crop_mode") == "squash"
-        return Preprocessing(tuple(size), resize, stretch, tuple(timm["mean"]), tuple(timm["std"]), timm["interpolation"])
+        return Preprocessing(
+            tuple(size), resize, stretch, tuple(timm["mean"]), tuple(timm["std"]), timm["interpolation"]
+        )
     config = _transformers_config(model)
     return _processor_preprocessing(config.name_or_path) if config and config.name_or_path else None
 
@@ -150,7 +157,9 @@ def _short_names(descriptions: Sequence[str], synsets: Sequence[str] = ()) -> Na
     """A class is called by its first synonym, with its id if another class has that too."""
     synonyms = [[part.strip() for part in description.split(",")] for description in descriptions]
     counts, ids = Counter(names[0] for names in synonyms), synsets or range(len(synonyms))
-    classes = (names[0] if counts[names[0]] == 1 else f"{names[0]} ({id})" for names, id in zip(synonyms, ids, strict=True))
+    classes = (
+        names[0] if counts[names[0]] == 1 else f"{names[0]} ({id})" for names, id in zip(synonyms, ids, strict=True)
+    )
     aliases = (tuple(dict.fromkeys([*synsets[i : i + 1], descriptions[i], *names])) for i, names in enumerate(synonyms))
     return tuple(classes), tuple(aliases)
 
@@ -176,8 +185,20 @@ def is_synset(label: str) -> bool:
 def own_config(model: nn.Module) -> dict[str, Any]:
     """The `config.json` with which the model's library opens a folder of its weights."""
     if timm := getattr(model, "pretrained_cfg", None):
-        kept = ("input_size", "interpolation", "crop_pct", "crop_mode", "mean", "std", "first_conv", "classifier")
-        return {"architecture": timm["architecture"], "pretrained_cfg": {key: timm[key] for key in kept if key in timm}}
+        kept = (
+            "input_size",
+            "interpolation",
+            "crop_pct",
+            "crop_mode",
+            "mean",
+            "std",
+            "first_conv",
+            "classifier",
+        )
+        return {
+            "architecture": timm["architecture"],
+            "pretrained_cfg": {key: timm[key] for key in kept if key in timm},
+        }
     config = _transformers_config(model)
     return {key: value for key, value in config.to_diff_dict().items() if key != "_name_or_path"} if config else {}
 

@@ -148,7 +148,9 @@ def _call_factory(source: str, factory: str) -> nn.Module:
     sys.path.insert(0, folder)
     try:
         first, *rest = factory.split(".")
-        found: Any = (runpy.run_path(source) if source.endswith(".py") else vars(importlib.import_module(source)))[first]
+        found: Any = (runpy.run_path(source) if source.endswith(".py") else vars(importlib.import_module(source)))[
+            first
+        ]
         for attribute in rest:
             found = getattr(found, attribute)
         model = found if isinstance(found, nn.Module) else found()
@@ -174,7 +176,9 @@ def _from_program(path: Path, options: ModelOptions, example: Tensor | None) -> 
             f"Cannot open {path} ({first_line(error)}). Export it again with this version of PyTorch."
         ) from error
     source = next(node for node in program.graph.nodes if node.name in program.graph_signature.user_inputs)
-    count, channels, height, width = (size if isinstance(size, int) else size.node.hint for size in source.meta["val"].shape)
+    count, channels, height, width = (
+        size if isinstance(size, int) else size.node.hint for size in source.meta["val"].shape
+    )
     preprocessing = _preprocessing(None, {**options, "size": (height, width)}, example, channels)
     return trace_program(program, example_batch(preprocessing.shape, count)), preprocessing
 
@@ -214,3 +218,15 @@ def _per_channel(given: Sequence[float] | None, own: tuple[float, ...], channels
     if len(values) not in (1, channels):
         raise RatherthanError(f"The model takes {channels} channels. Give --mean and --std one value, or one for each.")
     return values * (channels // len(values))
+
+
+def load_as_indexed(
+    model: ModelLike,
+    weights: str | os.PathLike[str] | None,
+    preprocessing: Preprocessing,
+    hook_at: str | bool,
+) -> Classifier:
+    """The model for a gallery that already has its preprocessing."""
+    options: ModelOptions = {"weights": weights, "mean": preprocessing.mean, "std": preprocessing.std}
+    classifier = load_classifier(model, options, example=torch.zeros(preprocessing.shape), hook_at=hook_at)
+    return replace(classifier, preprocessing=preprocessing)

@@ -58,9 +58,7 @@ def pick_logits(result: Any) -> Tensor:
         if tensor.is_floating_point() and tensor.ndim and all(size == 1 for size in tensor.shape[2:])
     ]
     if not scores:
-        raise RatherthanError(
-            "The model returns no tensor of shape (images, classes). Give it a classification head."
-        )
+        raise RatherthanError("The model returns no tensor of shape (images, classes). Give it a classification head.")
     # Features that are returned beside the scores are wider; a loss for each image has no class axis.
     return min(scores, key=lambda tensor: (tensor.ndim == 1, tensor.shape[1:2]))
 

@@ -23,7 +23,7 @@ def _output_shapes(model: nn.Module, example: Tensor) -> dict[str, tuple[int, ..
     """The shape for one image of each module that runs once, in running order."""
     calls: list[tuple[str, Any]] = []
     hooks = [
-        module.register_forward_hook(lambda _, __, output, name=name: calls.append((name, output)))  # type: ignore[misc]
+        module.register_forward_hook(lambda _, __, output, name=name: calls.append((name, output)))
         for name, module in model.named_modules()
         if name
     ]
@@ -79,6 +79,12 @@ def opaque_graph(model: nn.Module, shape: tuple[int, ...], layer: str | None) ->
     kind = "opaque_tokens" if len(size) == 2 else "opaque_maps"
     nodes = (
         Node("layer", kind, {"images": Ref(INPUT)}, (Batch(), *size), trunk),
-        Node("head", "opaque", {"activation": Ref("layer"), "images": Ref(INPUT)}, (Batch(), *scores.shape[1:]), head),
+        Node(
+            "head",
+            "opaque",
+            {"activation": Ref("layer"), "images": Ref(INPUT)},
+            (Batch(), *scores.shape[1:]),
+            head,
+        ),
     )
     return ending_in_logits(Graph(nodes, dict(model.state_dict()), ("head",), layers={layer: "layer"}))

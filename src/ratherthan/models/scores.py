@@ -22,7 +22,7 @@ class Scores:
     @classmethod
     def count(cls, classes: Sequence[str], labels: ArrayLike, predictions: ArrayLike) -> Self:
         confusion = np.zeros((len(classes), len(classes)), dtype=int)
-        np.add.at(confusion, (np.asarray(labels), np.asarray(predictions)), 1)
+        np.add.at(confusion, (np.asarray(labels, dtype=int), np.asarray(predictions, dtype=int)), 1)
         return cls(tuple(classes), tuple(map(tuple, confusion.tolist())))
 
     @property
@@ -40,6 +40,9 @@ class Scores:
             cells = [(n, i, j) for i, row in enumerate(self.confusion) for j, n in enumerate(row) if n and i != j]
             worst = sorted(cells, reverse=True)[:_WIDEST_MATRIX]
             return "\n".join(f"{count:5d}  {names[i]} taken for {names[j]}" for count, i, j in worst)
-        rows = [["true \\ predicted", *names], *([name, *map(str, row)] for name, row in zip(names, self.confusion, strict=True))]
+        rows = [
+            ["true \\ predicted", *names],
+            *([name, *map(str, row)] for name, row in zip(names, self.confusion, strict=True)),
+        ]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         return "\n".join("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows)

@@ -1,6 +1,7 @@
 """A model cut at its concept layer into a trunk and a head."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ratherthan.errors import RatherthanError
-from ratherthan.models.devices import full_precision
+from ratherthan.models.devices import full_precision, recording
 from ratherthan.models.folding import fold
 from ratherthan.models.graph import INPUT, Batch, Graph
 from ratherthan.models.kernels import fused, tuned
@@ -30,7 +31,8 @@ class State:
     activation: Tensor
     bypass: tuple[Tensor, ...] = ()
 
-    def __getitem__(self, images: slice) -> "State":
+    def take(self, images: list[int]) -> "State":
+        """A copy of those images' state."""
         count = len(self.activation)
         bypass = (value.unflatten(0, (count, -1))[images].flatten(0, 1) for value in self.bypass)
         return State(self.activation[images], tuple(bypass))
@@ -87,16 +89,28 @@ class Split:
             logits, embedding = self.head(self.layer.native(state.activation.to(self.device)), *state.bypass)
         return logits, self.embedding.flat(embedding).flatten(1)
 
-    def _chain(self, kinds: frozenset[str]) -> Graph:
-        """The operators of those kinds that follow the concept layer, one after the other."""
-        name = self.layer.node
-        while (user := self.graph.only_user(name)) and user.kind in kinds and user.shape is not None:
-            name = user.name
-        return self.graph.between([self.layer.node], [name])
+    @cached_property
+    def _to_logits(self) -> Graph:
+        return self.graph.between(self.frontier, self.graph.outputs)
+
+    @torch.no_grad()
+    def logits(self, state: State) -> Tensor:
+        with full_precision(self.device):
+            return self._to_logits(self.layer.native(state.activation), *state.bypass)[0]
+
+    def gradient(self, state: State, score: Callable[[Tensor], Tensor]) -> Tensor:
+        """The gradient of the sum of `score(logits)` by the activation, `(N, positions, channels)`."""
+        with recording(self.device):
+            activation, *bypass = (value.detach().clone() for value in (state.activation, *state.bypass))
+            (logits,) = self._to_logits(self.layer.native(activation.requires_grad_()), *bypass)
+            return torch.autograd.grad(score(logits).sum(), activation)[0]
 
     @cached_property
     def _nonlinearity(self) -> Graph:
-        return self._chain(ACTIVATIONS | {"batch_norm"})
+        name = self.layer.node
+        while (user := self.graph.only_user(name)) and user.kind in ACTIVATIONS | {"batch_norm"}:
+            name = user.name
+        return self.graph.between([self.layer.node], [name])
 
     @property
     def is_rectified(self) -> bool:

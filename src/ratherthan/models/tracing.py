@@ -117,7 +117,8 @@ def _functional(program: ExportedProgram) -> ExportedProgram:
     if not unusual:
         return program
     table = torch.export.default_decompositions()
-    return program.run_decompositions({op: table[op] for op in unusual if op in table})
+    program = program.run_decompositions({op: table[op] for op in unusual if op in table})
+    return program
 
 
 def _check(graph: Graph, example: Tensor, expected: Tensor) -> None:

@@ -66,7 +66,10 @@ def _linear(node: Node, arguments: Arguments, *, whole_image: bool) -> rules.Lin
         return result
 
     return rules.Linear(
-        weight, bias, lambda x, w, b: node.call(**arguments | {"input": x, "weight": w, "bias": b}), transposed
+        weight,
+        bias,
+        lambda x, w, b: node.call(**arguments | {"input": x, "weight": w, "bias": b}),
+        transposed,
     )
 
 
@@ -121,7 +124,7 @@ def _norm(node: Node, arguments: Arguments, z: Tensor) -> Backward:
         together = x[0].numel() // arguments["num_groups"]
         weight = None if weight is None else weight.view(-1, *[1] * (x.ndim - 2))
     variance = x.reshape(-1, together).var(1, correction=0, keepdim=True)
-    scale = (variance + arguments["eps"]).rsqrt()
+    scale: Tensor = (variance + arguments["eps"]).rsqrt()
 
     def transposed(s: Tensor) -> Tensor:
         rows = (s if weight is None else s * weight).reshape(-1, together)

@@ -1,7 +1,6 @@
 """Relevance at the concept layer, and each concept's share of it in the pixels."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -11,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ratherthan.errors import RatherthanError
-from ratherthan.models.devices import full_precision
+from ratherthan.models.devices import recording
 from ratherthan.models.graph import INPUT, Graph
 from ratherthan.models.split import Split, State
 from ratherthan.relevance.propagation import with_rules
@@ -53,18 +52,13 @@ class Attribution:
         """Raise now if an operator below the concept layer has no rule."""
         _ = self._trunk
 
-    @contextmanager
-    def _recording(self) -> Iterator[None]:
-        with torch.inference_mode(False), torch.enable_grad(), full_precision(self.split.device):
-            yield
-
     def _back_to_layer(
         self, state: State, target: Classes | None, rather_than: Classes | None
     ) -> tuple[Reading, Tensor]:
         """The reading, and what flows on below the layer: the relevance itself, or the gradient."""
         layer = self.split.layer
         activation = state.activation.to(self.split.device).detach().clone().requires_grad_()
-        logits, embedding = self._head(layer.native(activation), *(value.detach() for value in state.bypass))
+        logits, embedding = self._head(layer.native(activation), *(value.detach().clone() for value in state.bypass))
         scores = logits.detach()
         start = _one_hot(scores.argmax(1) if target is None else target, scores)
         if rather_than is not None:
@@ -78,15 +72,19 @@ class Attribution:
 
     def read(self, state: State, target: Classes | None = None, rather_than: Classes | None = None) -> Reading:
         """Run the head forward and back. Without a target, each image is explained for its prediction."""
-        with self._recording():
+        with recording(self.split.device):
             return self._back_to_layer(state, target, rather_than)[0]
 
     def heatmaps(
-        self, image: Tensor, concepts: Sequence[Sequence[int]], target: int, rather_than: int | None = None
+        self,
+        image: Tensor,
+        concepts: Sequence[Sequence[int]],
+        target: Classes | None,
+        rather_than: Classes | None = None,
     ) -> Tensor:
         """`(concepts, H, W)` for one preprocessed image `(C, H, W)`, from one forward pass."""
         layer = self.split.layer
-        with self._recording():
+        with recording(self.split.device):
             pixels = image.detach().to(self.split.device, torch.float32)[None]
             pixels = pixels.clone(memory_format=torch.channels_last).requires_grad_()
             native, *bypass = self._trunk(pixels)
@@ -104,10 +102,7 @@ class Attribution:
 
 def _one_hot(classes: Classes, logits: Tensor) -> Tensor:
     numbers = torch.as_tensor(classes, device=logits.device).reshape(-1)
-    count = logits.shape[1]
-    if numbers.is_floating_point() or len(numbers) not in (1, len(logits)) or not 0 <= numbers.min() <= numbers.max() < count:
-        raise RatherthanError(f"Give a class from 0 to {count - 1}, or one for each image, not {classes}.")
-    return functional.one_hot(numbers.long(), count).to(logits.dtype).expand_as(logits)
+    return functional.one_hot(numbers.long(), logits.shape[1]).to(logits.dtype).expand_as(logits)
 
 
 def _check_finite(*tensors: Tensor) -> None:

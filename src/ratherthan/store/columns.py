@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Final
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 
 SKETCH_SIZE = 1024
-STORAGE_VERSION = "2.1"
+STORAGE_VERSION: Final = "2.1"
 
 SCHEMA = pa.schema(
     {

@@ -16,7 +16,9 @@ from ratherthan.store.search import NearMissSearch
 from ratherthan.store.table import Table
 
 
-def attribution_for(classifier: Classifier, layer: str | None, relevance: Relevance, device: torch.device) -> Attribution:
+def attribution_for(
+    classifier: Classifier, layer: str | None, relevance: Relevance, device: torch.device
+) -> Attribution:
     return Attribution(Split(classifier.graph, layer, device, raw_layer=relevance == "gradient"), relevance)
 
 

@@ -15,7 +15,15 @@ from ratherthan.models.classifier import Classifier, save_classifier
 from ratherthan.relevance.attribution import Attribution
 from ratherthan.store import writing
 from ratherthan.store.columns import SKETCH_SIZE
-from ratherthan.store.manifest import IMAGES, MANIFEST, MODEL, Manifest, describe, read_manifest, write_manifest
+from ratherthan.store.manifest import (
+    IMAGES,
+    MANIFEST,
+    MODEL,
+    Manifest,
+    describe,
+    read_manifest,
+    write_manifest,
+)
 from ratherthan.store.records import Entry, content_hash
 from ratherthan.store.table import open_dataset
 from ratherthan.terminal import note, progress
@@ -105,9 +113,14 @@ def update_gallery(
     if (folder / MANIFEST).exists():
         reason = read_manifest(folder).difference(manifest)
         if reason and not overwrite:
-            raise RatherthanError(f"The gallery {folder} was indexed with {reason}. Choose another --out, or pass --overwrite.")
+            raise RatherthanError(
+                f"The gallery {folder} was indexed with {reason}. Choose another --out, or pass --overwrite."
+            )
     is_new = overwrite or not any((folder / IMAGES).glob("_versions/*.manifest"))
-    stored, wanted = {} if is_new else writing.stored_indices(folder), {entry.key: entry.index for entry in entries}
+    stored, wanted = (
+        {} if is_new else writing.stored_indices(folder),
+        {entry.key: entry.index for entry in entries},
+    )
     _check_same_images(folder, images, stored, wanted)
     missing = [entry for entry in entries if entry.key not in stored]
     needs_model = classifier.is_storable and (overwrite or not (folder / MODEL).exists())

@@ -86,7 +86,10 @@ class Recorder:
         ahead = self.attribution.split.device.type != "cpu"
         for batch in decoded(decode, chunks(entries, self.batches.size), ahead=ahead):
             good = [item for item in batch if isinstance(item, _Decoded)]
-            yield [*self.batches.map(self._rows, good)], [str(item) for item in batch if isinstance(item, Exception)]
+            yield (
+                [*self.batches.map(self._rows, good)],
+                [str(item) for item in batch if isinstance(item, Exception)],
+            )
 
     def _rows(self, batch: Sequence[_Decoded]) -> pa.RecordBatch:
         split = self.attribution.split

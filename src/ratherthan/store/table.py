@@ -7,6 +7,8 @@ from typing import Any
 
 import lance
 import numpy as np
+import pyarrow as pa
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -55,7 +57,7 @@ class Table:
     def places(self, indices: Indices) -> NDArray[np.intp]:
         """Where those images stand in `indices`, `labels`, `predictions` and `margins`."""
         wanted = np.asarray(indices)
-        places = np.searchsorted(self.indices, wanted)
+        places: NDArray[np.intp] = np.searchsorted(self.indices, wanted)
         for index, place in zip(wanted.tolist(), places.tolist(), strict=True):
             if place == len(self) or self.indices[place] != index:
                 raise RatherthanError(f"The gallery holds no image number {index}. Give the index of one that it does.")
@@ -65,13 +67,15 @@ class Table:
         """The indices of that class's correctly classified images."""
         return self.indices[(self.labels == label) & (self.predictions == label)]
 
-    def read(self, column: str, indices: Indices) -> list[Any]:
+    def _take(self, column: str, indices: Indices) -> pa.ChunkedArray:
         offsets = self._offsets[self.places(indices)].tolist()
         try:
-            values: list[Any] = self.dataset.take(offsets, columns=[column])[column].to_pylist() if offsets else []
+            return self.dataset.take(offsets, columns=[column])[column]
         except (ValueError, OSError) as error:
             raise self._damaged(error) from error
-        return values
+
+    def read(self, column: str, indices: Indices) -> list[Any]:
+        return list(self._take(column, indices).to_pylist()) if len(indices) else []
 
     def paths(self, indices: Indices) -> list[str | None]:
         return self.read("path", indices)
@@ -94,6 +98,11 @@ class Table:
 
     def embeddings(self, indices: Indices) -> Tensor:
         return columns.unpack_half(self.read(self._embedding_column, indices))
+
+    def sketches(self, indices: Indices) -> Tensor:
+        """Small stand-ins for the embeddings' directions, `(N, SKETCH_SIZE)`."""
+        values = self._take("sketch", indices).combine_chunks().flatten().to_numpy()
+        return torch.from_numpy(values.astype(np.float32)).view(-1, columns.SKETCH_SIZE)
 
     def pixels(self, indices: Indices) -> list[Tensor]:
         """Exactly what the model saw, whether or not the source files are still there."""

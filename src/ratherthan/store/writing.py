@@ -48,7 +48,7 @@ def sole_writer(folder: Path) -> Iterator[None]:
 def create_dataset(folder: Path) -> None:
     """An empty table, unless there is one."""
     if not any((folder / IMAGES).glob("_versions/*.manifest")):
-        lance.write_dataset(SCHEMA.empty_table(), folder.resolve() / IMAGES, data_storage_version=STORAGE_VERSION)  # type: ignore[arg-type]
+        lance.write_dataset(SCHEMA.empty_table(), folder.resolve() / IMAGES, data_storage_version=STORAGE_VERSION)
 
 
 def write_rows(folder: Path, recorder: Recorder, images: ImageSet, entries: Sequence[Entry]) -> Iterator[Written]:
@@ -62,7 +62,9 @@ def write_rows(folder: Path, recorder: Recorder, images: ImageSet, entries: Sequ
         fragments = []
         if waiting and (done == len(entries) or sum(part.nbytes for part in waiting) >= _FRAGMENT_BYTES):
             table, waiting = pa.Table.from_batches(waiting), []
-            fragments = write_fragments(table, folder.resolve() / IMAGES, schema=SCHEMA, data_storage_version=STORAGE_VERSION)
+            fragments = write_fragments(
+                table, folder.resolve() / IMAGES, schema=SCHEMA, data_storage_version=STORAGE_VERSION
+            )
         yield Written(count, fragments, problems)
 
 

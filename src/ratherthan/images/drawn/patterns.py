@@ -49,9 +49,7 @@ def _within(position: Floats) -> Floats:
     return offset
 
 
-def _staggered_cells(
-    angle: Floats, level: Floats, band: float, *, rows: int, spacing: float
-) -> tuple[Floats, Floats]:
+def _staggered_cells(angle: Floats, level: Floats, band: float, *, rows: int, spacing: float) -> tuple[Floats, Floats]:
     """Offsets from the nearest centre of a brick-like grid, in row heights."""
     around = 0.85 * angle * rows / (band * spacing) + np.floor(level * rows) / 2
     return _within(around) * spacing, _within(level * rows)

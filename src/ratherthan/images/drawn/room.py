@@ -63,9 +63,7 @@ def backdrop(
 
     contact = np.hypot(x, (y - 0.5) / squash) / foot
     pool = np.hypot(x, y / (1.25 * squash)) / radius
-    cast = (
-        np.hypot((x + 0.75 * radius * room.light_side) / 1.3, (y + 0.14 * radius) / (1.05 * squash)) / radius
-    )
+    cast = np.hypot((x + 0.75 * radius * room.light_side) / 1.3, (y + 0.14 * radius) / (1.05 * squash)) / radius
     table *= 1 - 0.75 * _soft_disc(contact / 1.08, 0.1)
     table *= 1 - 0.42 * _soft_disc(pool / 0.9, 0.4)
     table *= 1 - 0.45 * _soft_disc(cast, 0.3)

@@ -43,9 +43,7 @@ def body(rng: np.random.Generator) -> Lathe:
     belly = (1 - np.maximum(below, above) ** roundness) ** (1 / roundness)
     foot = rng.uniform(0.07, 0.14)
     heights = np.linspace(0, height, 320)
-    radii = np.interp(
-        heights, np.r_[0, foot / 2, foot + t * (height - foot)], np.r_[[base + 0.06] * 2, belly]
-    )
+    radii = np.interp(heights, np.r_[0, foot / 2, foot + t * (height - foot)], np.r_[[base + 0.06] * 2, belly])
     return Lathe("body", heights, gaussian_filter1d(radii, 2.5, mode="nearest"))
 
 

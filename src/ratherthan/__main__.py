@@ -1,0 +1,3 @@
+from ratherthan.cli import main
+
+main()

@@ -1,0 +1,146 @@
+"""An indexed gallery, and the questions that it answers."""
+
+import operator
+import os
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import SupportsIndex, TypedDict, Unpack
+
+import torch
+from torch import Tensor
+
+from ratherthan.api.concepts import Concepts
+from ratherthan.api.explanation import Explanation
+from ratherthan.concepts.catalogue import Catalogue, Kind
+from ratherthan.contrast.explaining import Settings, explain_pair
+from ratherthan.contrast.pairs import Query, make_pair, run_queries, stored_queries
+from ratherthan.contrast.result import Method
+from ratherthan.contrast.views import DEFAULT_VIEWS
+from ratherthan.errors import RatherthanError
+from ratherthan.images.batches import decoded
+from ratherthan.images.labels import ClassIndex
+from ratherthan.images.preprocessing import ImageLike
+from ratherthan.models.devices import pick_device
+from ratherthan.models.loading import ModelLike, load_as_indexed
+from ratherthan.store.gallery import Store
+from ratherthan.terminal import note
+
+_QUERIES_AT_ONCE = 8
+
+
+class ExplainOptions(TypedDict, total=False):
+    """The keywords of `Gallery.explain`. docs/reference.md describes them."""
+
+    rather_than: str | int | None
+    method: Method
+    range: str
+    near_miss: ImageLike | int | None
+    concepts: Kind
+    views: int
+    max_concepts: int | None
+
+
+class Gallery:
+    """Labelled images indexed with one model. Get one from `index` or `load`."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.catalogue = Catalogue(store)
+        self.concepts = Concepts(self.catalogue)
+        self.path: Path = store.folder
+        self.classes: tuple[str, ...] = store.manifest.classes
+        self.layer: str = store.manifest.layer
+        self.skipped: tuple[str, ...] = store.manifest.skipped
+
+    def __len__(self) -> int:
+        return len(self.store.table)
+
+    def __repr__(self) -> str:
+        return f"<Gallery: {len(self)} images, {self.store.manifest.model} at {self.layer}, in {self.path}>"
+
+    @property
+    def accuracy(self) -> float:
+        return float((self.store.table.labels == self.store.table.predictions).mean())
+
+    @cached_property
+    def _class_index(self) -> ClassIndex:
+        return ClassIndex(self.classes, self.store.classifier.aliases, hint="Name one of the model's classes.")
+
+    def class_number(self, name: str | int) -> int:
+        """The model's output for a class name, one of its synonyms, or a number."""
+        return self._class_index.find(name if isinstance(name, str) else operator.index(name))
+
+    def explain(self, image: ImageLike | int, **options: Unpack[ExplainOptions]) -> Explanation:
+        """Why the model chose its class for this image (or for the gallery's image with this index)."""
+        return next(self.explain_each([image], **options))
+
+    def explain_many(self, images: Iterable[ImageLike | int], **options: Unpack[ExplainOptions]) -> list[Explanation]:
+        """As `explain`, with the images going through the model in batches."""
+        return list(self.explain_each(images, **options))
+
+    def explain_each(
+        self, images: Iterable[ImageLike | int], **options: Unpack[ExplainOptions]
+    ) -> Iterator[Explanation]:
+        """As `explain_many`, one by one, so that memory stays flat."""
+        if unknown := set(options) - ExplainOptions.__optional_keys__:
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        if isinstance(images, str | bytes | os.PathLike):
+            raise RatherthanError("This takes a list of images. Use explain() for one.")
+        settings = Settings(
+            options.get("method", "verified"),
+            options.get("range", "very_strong").replace("-", "_").replace(" ", "_"),
+            options.get("concepts", "groups"),
+            options.get("max_concepts"),
+        )
+        foil, chosen = options.get("rather_than"), options.get("near_miss")
+        foil = None if foil is None else self.class_number(foil)
+        donor = None if chosen is None else self._donor(chosen)
+        views = options.get("views", DEFAULT_VIEWS) if settings.method == "verified" else 0
+        remaining = iter(images)
+        for batch in decoded(self._read, iter(lambda: list(islice(remaining, _QUERIES_AT_ONCE)), [])):
+            good = [item for item in batch if not isinstance(item, Exception)]
+            queries = iter(run_queries(self.store, [p for p, _ in good], [n for _, n in good], views) if good else ())
+            for item in batch:
+                if isinstance(item, Exception):
+                    raise item
+                pair = make_pair(self.store, next(queries), foil, donor)
+                yield Explanation(self.catalogue, pair, explain_pair(self.catalogue, pair, settings), settings.kind)
+
+    def _read(self, image: ImageLike | int) -> tuple[Tensor, str | None]:
+        if _is_index(image):
+            index = [operator.index(image)]  # type: ignore[arg-type]
+            return self.store.table.pixels(index)[0], self.store.table.paths(index)[0]
+        name = os.fspath(image) if isinstance(image, str | os.PathLike) else None
+        return self.store.preprocessing.pixels(image), name  # type: ignore[arg-type]
+
+    def _donor(self, image: ImageLike | int) -> Query:
+        if _is_index(image):
+            return stored_queries(self.store, [operator.index(image)])[0]  # type: ignore[arg-type]
+        pixels, name = self._read(image)
+        return run_queries(self.store, [pixels], [name])[0]
+
+
+def _is_index(image: object) -> bool:
+    return isinstance(image, SupportsIndex) and not getattr(image, "ndim", 0)
+
+
+def load(
+    gallery: str | os.PathLike[str],
+    *,
+    model: ModelLike | None = None,
+    weights: str | os.PathLike[str] | None = None,
+    device: str | torch.device = "auto",
+) -> Gallery:
+    """Open a gallery. It holds its model; one that is given all the same must be that model, by content."""
+    store = Store(Path(gallery).expanduser(), pick_device(device))
+    manifest = store.manifest
+    if model is not None:
+        hook_at = manifest.relevance == "gradient" and manifest.layer
+        store.use_model(load_as_indexed(model, weights, manifest.preprocessing, hook_at))
+    if not manifest.complete:
+        note(
+            f"Indexing of {gallery} has not finished: it holds {len(store.table)} images. `ratherthan index` resumes it."
+        )
+    return Gallery(store)

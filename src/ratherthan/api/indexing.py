@@ -1,0 +1,121 @@
+"""`index`: from a model and labelled images to a gallery."""
+
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Unpack
+
+import torch
+from torch import Tensor
+
+from ratherthan.api.classes import classes_from_labels
+from ratherthan.api.gallery import Gallery
+from ratherthan.concepts.fitting import fit_groups
+from ratherthan.concepts.groups import read_groups, write_groups
+from ratherthan.errors import RatherthanError
+from ratherthan.images.decode import UnreadableImage
+from ratherthan.images.sources import ImageSet, read_images
+from ratherthan.models.devices import pick_device
+from ratherthan.models.loading import ModelLike, ModelOptions, load_classifier, numbered_classes
+from ratherthan.relevance.attribution import Relevance, check_relevance
+from ratherthan.store.gallery import Store, attribution_for
+from ratherthan.store.indexing import Worker, check_folder, list_entries, update_gallery
+from ratherthan.store.manifest import MANIFEST, read_manifest
+from ratherthan.store.records import Recorder
+from ratherthan.store.writing import sole_writer, write_rows
+from ratherthan.terminal import note
+
+
+def first_tensor(images: ImageSet) -> Tensor | None:
+    """The first image, if the images come preprocessed."""
+    try:
+        image = images[0].image
+    except UnreadableImage:
+        return None
+    return image if isinstance(image, Tensor) and image.is_floating_point() else None
+
+
+def index(
+    model: ModelLike,
+    images: Any,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    layer: str | None = None,
+    names: bool = True,
+    naming_model: str | None = None,
+    vocabulary: str | os.PathLike[str] | None = None,
+    relevance: Relevance | None = None,
+    class_map: Mapping[str, str] | None = None,
+    regroup: bool = False,
+    overwrite: bool = False,
+    batch_size: int | None = None,
+    device: str | torch.device = "auto",
+    ray: str | None = None,
+    seed: int = 0,
+    **options: Unpack[ModelOptions],
+) -> Gallery:
+    """Index the images, or bring the gallery at `out` up to date with them. See docs/reference.md."""
+    found, place = read_images(images), pick_device(device)
+    labels = found.labels()
+    if len(set(labels)) < 2:
+        raise RatherthanError(
+            f"The images have one class only ({labels[0]!r}). A contrast needs two or more: add another."
+        )
+    folder = None if out is None else Path(out).expanduser()
+    if folder is not None:
+        check_folder(folder)
+        if (folder / MANIFEST).exists() and not overwrite:
+            earlier = read_manifest(folder)
+            layer, relevance = layer or earlier.layer, relevance or earlier.relevance
+    relevance = relevance or "lrp"
+    check_relevance(relevance)
+
+    hook_at = relevance == "gradient" and (layer or True)
+    classifier = load_classifier(model, options, example=first_tensor(found), hook_at=hook_at)
+    attribution = attribution_for(classifier, layer, relevance, place)
+    attribution.check_heatmaps()
+    unnamed = classifier.classes == numbered_classes(len(classifier.classes)) and not class_map
+    if unnamed and all(isinstance(label, str) for label in labels) and not set(labels) <= set(classifier.classes):
+        classes = classes_from_labels(classifier, attribution.split, found, list(map(str, labels)))
+        classifier = replace(classifier, classes=classes)
+    find = classifier.class_index(class_map).find
+    outputs = {label: find(label) for label in dict.fromkeys(labels)}
+    chosen = attribution.split.layer
+    note(f"Concept layer: {chosen.name} ({chosen.channels} channels at {chosen.positions} positions).")
+    entries = list_entries(found, outputs.__getitem__)
+
+    is_temporary = folder is None
+    folder = folder or Path(tempfile.mkdtemp(prefix="ratherthan-"))
+    cleanup = partial(shutil.rmtree, folder, ignore_errors=True)
+    batch_size = (32 if place.type == "cpu" else 128) if batch_size is None else batch_size
+    worker: Worker = partial(write_rows, folder, Recorder(attribution, classifier.preprocessing, batch_size), found)
+    if ray is not None:
+        from ratherthan.store.cluster import on_cluster
+
+        worker = on_cluster(ray, folder, classifier, found, batch_size, str(device))
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with sole_writer(folder):
+            update_gallery(folder, classifier, attribution, found, entries, worker, overwrite=overwrite)
+            store = Store(folder, place)
+            store.classifier, store.attribution = classifier, attribution
+            if regroup or read_groups(folder, store.manifest) is None:
+                write_groups(folder, store.manifest, fit_groups(store, seed))
+    except BaseException:
+        if is_temporary:
+            cleanup()
+        raise
+    # The gallery runs its own stored copy, which later changes to the user's module cannot reach.
+    gallery = Gallery(Store(folder, place) if classifier.is_storable else store)
+    if is_temporary:
+        weakref.finalize(gallery.store, cleanup)
+    elif not classifier.is_storable:
+        note("This model cannot be stored without its code. Pass it again to open the gallery (--model, model=).")
+    if names:
+        gallery.concepts.name_new(model=naming_model, vocabulary=vocabulary)
+    return gallery

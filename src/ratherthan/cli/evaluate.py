@@ -1,0 +1,5 @@
+from ratherthan.cli.options import Commands
+
+
+def register(commands: Commands) -> None:
+    pass

@@ -1,0 +1,50 @@
+"""The explain command."""
+
+import argparse
+import json
+
+from ratherthan.cli.options import Commands, add_command, add_gallery, open_gallery
+from ratherthan.terminal import printable
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(commands, "explain", _explain, "Say why the model chose its class rather than another.")
+    parser.add_argument("images", nargs="+", metavar="IMAGE", help="image files")
+    add_gallery(parser)
+    parser.add_argument(
+        "--rather-than", metavar="CLASS", help="default: the true class of a mistake, else the runner-up"
+    )
+    parser.add_argument("--method", choices=("verified", "paper"), default="verified", help="default: verified")
+    parser.add_argument(
+        "--range", default="very_strong", help="for the paper's method: very_strong, strong, low or very_low"
+    )
+    parser.add_argument("--near-miss", metavar="PATH", help="the counter-example (default: the gallery's closest)")
+    parser.add_argument("--concepts", choices=("groups", "channels"), default="groups", help="default: groups")
+    parser.add_argument(
+        "--views",
+        type=int,
+        default=2,
+        metavar="N",
+        help="mild views, 0 to 4, that must flip too (default: 2)",
+    )
+    parser.add_argument("--max-concepts", type=int, metavar="N", help="the longest list to accept (default: 16 groups)")
+    parser.add_argument("--json", action="store_true", help="print one JSON object a line")
+
+
+def _explain(options: argparse.Namespace) -> None:
+    explanations = open_gallery(options).explain_each(
+        options.images,
+        rather_than=options.rather_than,
+        method=options.method,
+        range=options.range,
+        near_miss=options.near_miss,
+        concepts=options.concepts,
+        views=options.views,
+        max_concepts=options.max_concepts,
+    )
+    for place, explanation in enumerate(explanations):
+        if options.json:
+            print(json.dumps(explanation.to_dict(), allow_nan=False), flush=True)
+        else:
+            heading = "\n" * bool(place) + f"{printable(options.images[place])}\n" * (len(options.images) > 1)
+            print(f"{heading}{explanation}", flush=True)

@@ -1,0 +1,45 @@
+"""A gallery's concepts with their names, as groups or as single channels."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Literal
+
+from ratherthan.concepts.groups import Channels, Groups, read_groups
+from ratherthan.concepts.names import Concept, Names
+from ratherthan.errors import RatherthanError
+from ratherthan.store.gallery import Store
+
+Kind = Literal["groups", "channels"]
+
+
+class Catalogue:
+    """A group's id is its place in the frozen list; a single channel's id is its number."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.names = Names(store.folder, store.manifest)
+
+    @cached_property
+    def groups(self) -> Groups:
+        groups = read_groups(self.store.folder, self.store.manifest)
+        if groups is None:
+            raise RatherthanError(
+                f"The gallery {self.store.folder} has no concepts yet, since indexing has not finished. "
+                "Run the same `ratherthan index` again: it resumes."
+            )
+        return groups
+
+    def channels(self, kind: Kind = "groups") -> tuple[Channels, ...]:
+        if kind not in ("groups", "channels"):
+            raise RatherthanError(f"There are no concepts of the kind {kind!r}. Use 'groups' or 'channels'.")
+        return self.groups.channels if kind == "groups" else tuple((c,) for c in range(self.store.manifest.channels))
+
+    def concepts(self, ids: Iterable[int] | None = None, kind: Kind = "groups") -> list[Concept]:
+        """All concepts of that kind, or those with these ids, in that order."""
+        channels = self.channels(kind)
+        wanted = range(len(channels)) if ids is None else list(ids)
+        for id in wanted:
+            if id not in range(len(channels)):
+                noun = "concept" if kind == "groups" else "channel"
+                raise RatherthanError(f"There is no {noun} {id!r}. Give a number from 0 to {len(channels) - 1}.")
+        return self.names.concepts({int(id): channels[int(id)] for id in wanted})

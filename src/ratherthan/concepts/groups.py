@@ -1,0 +1,57 @@
+"""A gallery's concepts: groups of channels, frozen once they are fitted."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from ratherthan.files import read_json, write_json
+from ratherthan.store.manifest import Manifest
+
+GROUPS = "concepts.json"
+
+Channels = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Groups:
+    """A concept's id is its place in `channels`.
+
+    In a signed layer, a channel is present as far as `(value − centre) × weight` is positive. After a ReLU
+    both are empty, and the value itself counts. A near miss less similar than `far` is unusually far.
+    """
+
+    channels: tuple[Channels, ...]
+    centres: tuple[float, ...]
+    weights: tuple[float, ...]
+    far: float
+
+    def presence(self, response: Tensor, channels: Sequence[int]) -> Tensor:
+        """How much of a concept each position shows: `(N, positions)` from a `Split.response`."""
+        values = response[..., list(channels)]
+        if not self.weights:
+            return values.mean(-1)
+        centres, weights = (
+            torch.tensor([part[c] for c in channels]).to(values) for part in (self.centres, self.weights)
+        )
+        return ((values - centres) * weights).mean(-1).clamp(min=0)
+
+
+def scope(manifest: Manifest) -> str:
+    """The model and layer to which channel numbers belong."""
+    return f"{manifest.digest}:{manifest.layer}"
+
+
+def write_groups(folder: Path, manifest: Manifest, groups: Groups) -> None:
+    write_json(folder / GROUPS, {"scope": scope(manifest), **asdict(groups)}, indent=None)
+
+
+def read_groups(folder: Path, manifest: Manifest) -> Groups | None:
+    """The stored groups, unless there are none for this model and layer."""
+    content = read_json(folder / GROUPS) if (folder / GROUPS).exists() else {}
+    if content.get("scope") != scope(manifest):
+        return None
+    channels = tuple(map(tuple, content["channels"]))
+    return Groups(channels, tuple(content["centres"]), tuple(content["weights"]), content["far"])

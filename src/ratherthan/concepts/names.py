@@ -1,0 +1,98 @@
+"""The names of concepts on disk. A name belongs to a model, a layer and a set of channels."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from ratherthan.concepts.groups import Channels, scope
+from ratherthan.concepts.vocabulary import built_in_terms
+from ratherthan.errors import RatherthanError
+from ratherthan.files import read_json, write_json
+from ratherthan.store.manifest import Manifest
+
+NAMES = "names.json"
+LONGEST_NAME = 200
+
+
+@dataclass(frozen=True)
+class Name:
+    """`confidence` runs from 0 to 1 for an automatic name, and is None for one that a person gave."""
+
+    text: str
+    article: str = ""
+    confidence: float | None = None
+
+
+@dataclass(frozen=True)
+class Concept:
+    id: int
+    channels: Channels
+    name: Name | None = None
+    spurious: bool = False
+
+    @property
+    def title(self) -> str:
+        return self.name.text if self.name else f"concept {self.id}"
+
+
+def _key(channels: Sequence[int]) -> str:
+    return " ".join(map(str, sorted(channels)))
+
+
+class Names:
+    """Reads the file each time, and changes it under a lock, so that no process loses another's edit."""
+
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        self.path, self.scope = folder / NAMES, scope(manifest)
+
+    def _read(self) -> dict[str, Any]:
+        content: dict[str, Any] = read_json(self.path) if self.path.exists() else {}
+        content.setdefault(self.scope, {})
+        return content
+
+    @contextmanager
+    def _editing(self) -> Iterator[dict[str, dict[str, Any]]]:
+        with FileLock(self.path.with_name(".names.lock")):
+            content = self._read()
+            yield content[self.scope]
+            write_json(self.path, content)
+
+    def concepts(self, channels: Mapping[int, Channels]) -> list[Concept]:
+        """The concepts with those ids and channels. A manual name outranks an automatic one."""
+        records, concepts = self._read()[self.scope], []
+        for id, members in channels.items():
+            record = records.get(_key(members), {})
+            name = Name(*record["automatic"]) if record.get("automatic") else None
+            if manual := record.get("manual"):
+                term = built_in_terms().get(manual)
+                name = Name(manual, term.article if term else "")
+            concepts.append(Concept(id, members, name, record.get("spurious", False)))
+        return concepts
+
+    def tried(self) -> set[Channels]:
+        """The concepts that automatic naming has looked at, whether or not it gave a name."""
+        records = self._read()[self.scope]
+        return {tuple(map(int, key.split())) for key, record in records.items() if "automatic" in record}
+
+    def _set(self, field: str, values: Mapping[Channels, Any]) -> None:
+        with self._editing() as records:
+            for channels, value in values.items():
+                records.setdefault(_key(channels), {})[field] = value
+
+    def set_manual(self, names: Mapping[Channels, str | None]) -> None:
+        """Set all of them or none. An empty name takes the manual one away."""
+        tidy = {channels: " ".join((name or "").split()) or None for channels, name in names.items()}
+        if any(name and len(name) > LONGEST_NAME for name in tidy.values()):
+            raise RatherthanError(f"A name can have {LONGEST_NAME} characters at most. Shorten it.")
+        self._set("manual", tidy)
+
+    def set_automatic(self, names: Mapping[Channels, Name | None]) -> None:
+        """None records that the name was withheld."""
+        self._set("automatic", {c: name and [name.text, name.article, name.confidence] for c, name in names.items()})
+
+    def set_spurious(self, marks: Mapping[Channels, bool]) -> None:
+        self._set("spurious", marks)

@@ -1,0 +1,127 @@
+"""The search for a short list of concepts whose swap makes the foil the model's top class.
+
+The *test*: after the swap the foil leads every other class, in the query and in each of its views, by a part
+of the lead that it has in the near miss. Gradients propose concepts; only real passes through the head decide.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+
+import torch
+from torch import Tensor
+
+from ratherthan.concepts.groups import Channels
+from ratherthan.contrast.swaps import Swaps
+
+# A swap that only just flips the decision would not survive a small change to the image.
+SAFETY = 0.15
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The concepts' ids. `flips`: the foil wins in the query. `stable`: they pass the whole test."""
+
+    ids: tuple[int, ...]
+    flips: bool
+    stable: bool
+
+
+def lag(logits: Tensor, foil: int) -> Tensor:
+    """How far the foil is behind the best other class; negative when it wins."""
+    return _rivals(logits, foil).amax(-1) - logits[..., foil]
+
+
+def _rivals(logits: Tensor, foil: int) -> Tensor:
+    return logits.index_fill(-1, torch.tensor([foil], device=logits.device), -math.inf)
+
+
+@dataclass(frozen=True)
+class _Test:
+    swaps: Swaps
+    concepts: Sequence[Channels]
+    foil: int
+    lead: float
+    views: tuple[int, ...]
+
+    def channels(self, ids: Sequence[int]) -> list[int]:
+        return [channel for id in ids for channel in self.concepts[id]]
+
+    def shortfalls(self, lists: Sequence[Sequence[int]], views: Sequence[int] | None = None) -> Tensor:
+        """`(lists, views)`. A list passes if all of its values are negative."""
+        logits = self.swaps.logits([self.channels(ids) for ids in lists], views or self.views)
+        return lag(logits, self.foil) + self.lead
+
+    def passing(self, lists: Sequence[Sequence[int]], hardest: int) -> list[Sequence[int]]:
+        """The lists that pass. Most fail in the hardest view, and are spared the others."""
+        for views in ((hardest,), self.views):
+            lists = [ids for ids, row in zip(lists, self.shortfalls(lists, views), strict=True) if row.max() < 0]
+        return list(lists)
+
+    def effects(self, ids: Sequence[int]) -> Tensor:
+        """What swapping each concept as well is expected to gain, `(views, concepts)`."""
+
+        def soft_lag(logits: Tensor) -> Tensor:
+            return _rivals(logits, self.foil).logsumexp(-1) - logits[:, self.foil]
+
+        # At first the slope halfway to the near miss predicts best. Later the nearest rival matters.
+        effects = self.swaps.effects(soft_lag, self.channels(ids), 0.0 if ids else 0.5)[list(self.views)]
+        owners = torch.tensor([id for id, channels in enumerate(self.concepts) for _ in channels])
+        by_channel = effects[:, self.channels(range(len(self.concepts)))]
+        return torch.zeros(len(effects), len(self.concepts)).index_add_(1, owners, by_channel)
+
+
+def _grown(test: _Test, limit: int) -> list[int]:
+    """Add the concepts that gain most across the views, until the test passes or the limit is reached."""
+    ids: list[int] = []
+    while len(ids) < limit and ((shortfall := test.shortfalls([ids])[0]).max() >= 0 or not ids):
+        effects = test.effects(ids)
+        effects[:, ids] = 0
+        merit = (effects / effects.clamp(min=0).sum(1, keepdim=True).clamp(min=1e-30)).mean(0)
+        merit[ids] = -math.inf
+        order = merit.argsort(descending=True, stable=True)
+        order = order[: min(limit - len(ids), max(1, int((merit > 0).sum())))]
+        enough = (effects[:, order].cumsum(1) > shortfall[:, None]).all(0).nonzero()
+        ids += order[: int(enough[0]) + 1 if len(enough) else len(order)].tolist()
+    return ids
+
+
+def _pruned(test: _Test, ids: Sequence[int]) -> Sequence[int]:
+    """Drop concepts, the last chosen first, until none can go without failing the test."""
+    while len(ids) > 1:
+        hardest = test.views[int(test.shortfalls([ids])[0].argmax())]
+        shorter = test.passing([[id for id in ids if id != gone] for gone in reversed(ids)], hardest)
+        if not shorter:
+            break
+        # Several that can go alone can often go together.
+        together = accumulate(shorter, lambda kept, other: [id for id in kept if id in other])
+        ids = test.passing([kept for kept in together if kept], hardest)[-1]
+    return ids
+
+
+def choose(swaps: Swaps, concepts: Sequence[Channels], foil: int, donor_lead: float, limit: int) -> Choice:
+    """At most `limit` concepts. `donor_lead` is by how much the foil wins in the near miss."""
+    # The floor covers the rounding of the stored activation.
+    floor = 1e-3 * abs(float(lag(swaps.logits([[]])[0, 0], foil)) + donor_lead)
+    stable = _Test(swaps, concepts, foil, max(SAFETY * donor_lead, floor), tuple(range(swaps.views)))
+    plain = replace(stable, lead=floor, views=(0,))
+    for test in (stable, plain):
+        ids = _grown(test, min(limit, len(concepts)))
+        if test.shortfalls([ids]).max() < 0:
+            return Choice(tuple(_pruned(test, ids)), flips=True, stable=test is stable)
+    prefixes = [ids[: count + 1] for count in range(len(ids))]
+    shortfalls = plain.shortfalls(prefixes)[:, 0]
+    best = int(shortfalls.argmin())
+    if shortfalls[best] < 0:
+        return Choice(tuple(_pruned(plain, prefixes[best])), flips=True, stable=False)
+    return Choice(tuple(prefixes[best]), flips=False, stable=False)
+
+
+def margin_shares(swaps: Swaps, concepts: Sequence[Channels], fact: int, foil: int) -> Tensor:
+    """Each concept's share of the margin's fall, by what is lost when it alone is not swapped."""
+    everything = {channel for channels in concepts for channel in channels}
+    logits = swaps.logits([everything, *(everything - set(channels) for channels in concepts)])[:, 0]
+    margins = logits[:, fact] - logits[:, foil]
+    lost = margins[1:] - margins[0]
+    return lost / (lost.sum() if lost.sum() > 0 else lost.abs().sum().clamp(min=1e-30))

@@ -1,0 +1,35 @@
+"""Self-contained HTML from the templates. Everything that a template is given is escaped."""
+
+import base64
+import io
+from functools import cache
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
+
+
+def data_uri(picture: Image.Image | bytes, kind: str = "jpeg") -> str:
+    """A picture, or the bytes of a file of that kind ("jpeg", "png", "svg+xml"), for an `img` element."""
+    if isinstance(picture, Image.Image):
+        picture.save(buffer := io.BytesIO(), kind, quality=88)
+        picture = buffer.getvalue()
+    return f"data:image/{kind};base64,{base64.b64encode(picture).decode()}"
+
+
+@cache
+def environment() -> Environment:
+    templates = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters["data_uri"] = data_uri
+    templates.filters["percent"] = lambda share, digits=0: "–" if share is None else f"{share:.{digits}%}"
+    return templates
+
+
+def render(template: str, **context: Any) -> str:
+    return environment().get_template(template).render(**context)

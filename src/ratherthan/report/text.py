@@ -1,0 +1,43 @@
+"""An explanation for the terminal."""
+
+from ratherthan.contrast.result import Contrast, Reason
+from ratherthan.terminal import printable
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def proof(contrast: Contrast, layer_channels: int) -> str:
+    """What the swap did, in a sentence."""
+    if contrast.margin_after_swap is None:
+        return f"The margin is {contrast.margin:+.2f}. Nothing was swapped."
+    outcome = "now says" if contrast.prediction_after_swap != contrast.fact else "still says"
+    covered = f"{len(contrast.channels):,} of {layer_channels:,} channels at {contrast.layer}"
+    return (
+        f"Swapping {count(len(contrast.reasons), 'concept')} ({covered}) "
+        f"takes the margin from {contrast.margin:+.2f} to {contrast.margin_after_swap:+.2f}: "
+        f"the model {outcome} {contrast.prediction_after_swap}."
+    )
+
+
+def _line(reason: Reason) -> str:
+    concept = reason.concept
+    detail = [f"concept {concept.id}"] * bool(concept.name) + [count(len(concept.channels), "channel")]
+    sign = "+" if reason.side == "contains" else "-"
+    return f"  {sign} {reason.relevance:4.0%}  {concept.title} ({', '.join(detail)})"
+
+
+def explanation_text(contrast: Contrast, layer_channels: int) -> str:
+    lines = [contrast.sentence]
+    if contrast.ranges is None:
+        lines += map(_line, contrast.reasons)
+    else:
+        lengths = (f"{name.replace('_', ' ')} {len(found)}" for name, found in contrast.ranges.items())
+        lines.append(f"Lengths by range: {', '.join(lengths)}.")
+    if near_miss := contrast.near_miss:
+        name = near_miss.path or ("the given image" if near_miss.index is None else f"image {near_miss.index}")
+        lines.append(f"Near miss: {name} (similarity {near_miss.similarity:.2f}).")
+    lines.append(proof(contrast, layer_channels))
+    lines += [f"Note: {note}" for note in contrast.notes]
+    return "\n".join(printable(line).replace("\n", "\\n") for line in lines)

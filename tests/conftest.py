@@ -1,0 +1,69 @@
+"""Fixtures that need no download: drawn images, a small network trained on them, and its gallery."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+from small import CLASSES, OPTIONS, SmallNet, as_batch, drawings
+
+import ratherthan
+from ratherthan.models.classifier import save_classifier
+from ratherthan.models.loading import load_classifier
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def photos():
+    """The folder of real photos, which lies beside the checkout."""
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("needs the photos in ../shared/data")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def small_model():
+    """Trained on drawings. Do not change it."""
+    torch.manual_seed(0)
+    images, labels = as_batch(drawings(24, first_seed=1000))
+    model = SmallNet()
+    optimiser = torch.optim.Adam(model.parameters(), lr=3e-3)
+    for _ in range(60):
+        optimiser.zero_grad()
+        torch.nn.functional.cross_entropy(model(images + 0.05 * torch.randn_like(images)), labels).backward()
+        optimiser.step()
+    return model.eval()
+
+
+@pytest.fixture(scope="session")
+def model_folder(small_model, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model") / "model"
+    save_classifier(load_classifier(small_model, {"classes": CLASSES, **OPTIONS}), folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def image_folder(tmp_path_factory):
+    """teapot/teapot_000.png to vase/vase_015.png, and a teapot filed as vase/wrong.png. Do not change it."""
+    folder = tmp_path_factory.mktemp("images")
+    for number, (image, label) in enumerate(drawings(16)):
+        (folder / label).mkdir(exist_ok=True)
+        image.save(folder / label / f"{label}_{number % 16:03}.png")
+    drawings(1, first_seed=500)[0][0].save(folder / "vase" / "wrong.png")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def gallery(model_folder, image_folder, tmp_path_factory):
+    """Shared by all tests, so only for reading."""
+    return ratherthan.index(model_folder, image_folder, out=tmp_path_factory.mktemp("gallery"), names=False)
+
+
+@pytest.fixture
+def own_gallery(gallery, tmp_path):
+    """A copy that a test may change."""
+    return ratherthan.load(shutil.copytree(gallery.path, tmp_path / "gallery"))
