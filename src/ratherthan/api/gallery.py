@@ -141,6 +141,6 @@ def load(
         store.use_model(load_as_indexed(model, weights, manifest.preprocessing, hook_at))
     if not manifest.complete:
         note(
-            f"Indexing of {gallery} has not finished: it holds {len(store.table)} images. `ratherthan index` resumes it."
+            f"Indexing of {gallery} has not finished: it has {len(store.table)} images. `ratherthan index` resumes it."
         )
     return Gallery(store)

@@ -6,6 +6,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from ratherthan.models.kernels import dense
+
 _ROUNDS = 30
 _RESTARTS = 4
 
@@ -23,28 +25,28 @@ def _assign(similarity: NDArray[np.float32], capacity: int) -> NDArray[np.intp]:
             similarity[members[np.argsort(-similarity[members, cluster], kind="stable")[capacity:]], cluster] = -np.inf
 
 
-def _seeds(gram: Tensor, weights: Tensor, count: int, random: torch.Generator) -> list[int]:
-    """k-means++: each seed is drawn by its weight and its distance from the seeds before."""
+def _seeds(gram: Tensor, count: int, random: torch.Generator) -> list[int]:
+    """k-means++: each seed is drawn by its distance from the seeds before."""
     seeds, distance = list[int](), torch.ones(len(gram))
     for _ in range(count):
-        chance = (weights * distance.clamp(min=0) + 1e-12).index_fill(0, torch.tensor(seeds, dtype=torch.long), 0)
+        chance = (distance.clamp(min=0) + 1e-12).index_fill(0, torch.tensor(seeds, dtype=torch.long), 0)
         seeds.append(int(torch.multinomial(chance, 1, generator=random)))
         distance = torch.minimum(distance, 1 - gram[seeds[-1]])
     return seeds
 
 
-def bounded_clusters(gram: Tensor, weights: Tensor, count: int, capacity: int, seed: int) -> list[list[int]]:
-    """At most `count` clusters of at most `capacity` points, from their cosines `gram (n, n)` and `weights (n,)`."""
+def bounded_clusters(gram: Tensor, count: int, capacity: int, seed: int) -> list[list[int]]:
+    """At most `count` clusters of at most `capacity` points, from their cosines `gram (n, n)`."""
     random, best = torch.Generator().manual_seed(seed), (-np.inf, torch.empty(0))
     for _ in range(_RESTARTS):
-        similarity, choice = gram[:, _seeds(gram, weights, count, random)], torch.empty(0)
+        similarity, choice = gram[:, _seeds(gram, count, random)], torch.empty(0)
         for _ in range(_ROUNDS):
             previous, choice = choice, torch.from_numpy(_assign(similarity.numpy(), capacity))
             if torch.equal(choice, previous):
                 break
-            members = functional.one_hot(choice, count) * weights[:, None]
-            products = gram @ members
+            members = functional.one_hot(choice, count).float()
+            products = dense(members.T, gram).T
             similarity = products / (members * products).sum(0).clamp(min=1e-30).sqrt()
-        fit = float(weights @ similarity.gather(1, choice[:, None])[:, 0])
+        fit = float(similarity.gather(1, choice[:, None]).sum())
         best = max(best, (fit, choice), key=lambda result: result[0])
     return [(best[1] == cluster).nonzero()[:, 0].tolist() for cluster in best[1].unique()]

@@ -20,10 +20,8 @@ _IMAGES_PER_GROUP = 8
 _POSITIONS = 12_288
 # No group may be more than this many times the mean size: a catch-all flips anything and explains nothing.
 _LARGEST = 2.5
-# What makes two channels alike: place, effect on the margin, and the side that they pull to.
-_BY_PLACE, _BY_EFFECT, _BY_SIDE = 0.4, 0.5, 0.1
-# Channels count by this power of their effect, so that the ones that decide are told apart more finely.
-_FOCUS = 0.25
+# Two channels are alike by where they fire, by the class that they pull to, and for the rest by their effect.
+_BY_PLACE, _BY_SIDE = 0.4, 0.1
 
 
 @dataclass(frozen=True)
@@ -109,13 +107,16 @@ def fit_groups(store: Store, seed: int = 0) -> Groups:
     responses = sample.responses.clamp(min=0).sqrt() if is_rectified else sample.responses
     centres = responses.mean(0)
     place, side = _cosines(responses - centres), _cosines(sample.slopes)
-    # A signed channel has no side of its own, so there the side orients the correlation.
-    alike = _BY_PLACE * place + _BY_SIDE * side if is_rectified else _BY_PLACE * place * side
-    alike += _BY_EFFECT * _cosines(sample.effects)
-    importance = sample.effects.abs().mean(0) + 1e-30
-    focus = (importance / importance.mean()).pow(_FOCUS).clamp(min=1e-3)
+    if is_rectified:
+        # Sparse channels of one part seldom fire at once, but they do fire with the same others.
+        alike = _BY_PLACE * _cosines(place.fill_diagonal_(0)) + _BY_SIDE * side
+    else:
+        # A signed channel has no side of its own, so here the side orients the correlation.
+        alike = _BY_PLACE * place * side
+    alike += (1 - _BY_PLACE - _BY_SIDE * is_rectified) * _cosines(sample.effects)
+    importance = sample.effects.abs().mean(0)
     capacity = max(math.ceil(channels / count), min(int(_LARGEST * channels / count), channels // 8))
-    groups = bounded_clusters(alike, focus, count, capacity, seed)
+    groups = bounded_clusters(alike, count, capacity, seed)
     groups.sort(key=lambda group: -float(importance[group].sum()))
     weights = [] if is_rectified else _orientation(responses - centres, groups).tolist()
     return Groups(

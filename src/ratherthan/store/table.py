@@ -57,7 +57,7 @@ class Table:
     def places(self, indices: Indices) -> NDArray[np.intp]:
         """Where those images stand in `indices`, `labels`, `predictions` and `margins`."""
         wanted = np.asarray(indices)
-        places: NDArray[np.intp] = np.searchsorted(self.indices, wanted)
+        places = np.asarray(np.searchsorted(self.indices, wanted))
         for index, place in zip(wanted.tolist(), places.tolist(), strict=True):
             if place == len(self) or self.indices[place] != index:
                 raise RatherthanError(f"The gallery holds no image number {index}. Give the index of one that it does.")
