@@ -1,16 +1,30 @@
 """One answer to "why this class rather than that?"."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 from torch import Tensor
 
 from ratherthan.concepts.catalogue import Catalogue, Kind
+from ratherthan.concepts.examples import crop, find_examples
 from ratherthan.contrast.heatmaps import Picture, pair_heatmaps
 from ratherthan.contrast.pairs import Pair
-from ratherthan.contrast.result import Contrast, NearMiss, Reason
+from ratherthan.contrast.result import Contrast, NearMiss, Reason, Side
+from ratherthan.errors import RatherthanError
+from ratherthan.files import write_atomically
+from ratherthan.models.scores import Scores
+from ratherthan.report.explanations import explanation_page, notebook_cell, report_page
+from ratherthan.report.sheet import Sheet, illustrated, outline
 from ratherthan.report.text import explanation_text
+from ratherthan.terminal import track
+
+# The image that has the concepts of each side.
+HOLDERS: dict[Side, Picture] = {"contains": "query", "lacks": "near_miss"}
 
 
 @dataclass(frozen=True)
@@ -58,3 +72,68 @@ class Explanation:
         ids = [reason.concept.id for reason in self.contrast.reasons] if concepts is None else concepts
         channels = [concept.channels for concept in self.catalogue.concepts(ids, self.kind)]
         return pair_heatmaps(self.catalogue.store, self.pair, self.contrast.method, channels, on)
+
+    def outline(self) -> Sheet:
+        """What is drawn, short of the heatmaps and the examples."""
+        store, query, donor = self.catalogue.store, self.pair.query, self.pair.donor
+        labels = store.table.labels[store.table.places(query.copies)].tolist()
+        label = store.manifest.classes[labels[0]] if len(set(labels)) == 1 else None
+        picture = store.preprocessing.picture
+        near_miss = None if donor is None else picture(donor.pixels)
+        return outline(self.contrast, store.manifest.channels, picture(query.pixels), near_miss, label)
+
+    def sheet(self) -> Sheet:
+        """All that is drawn."""
+        sheet = self.outline()
+        reasons, maps = [card.reason for card in sheet.cards], dict[int, Tensor]()
+        for side, on in HOLDERS.items():
+            if ids := [reason.concept.id for reason in reasons if reason.side == side]:
+                maps.update(zip(ids, self.heatmaps(on, ids), strict=True))
+        found = find_examples(self.catalogue, [reason.concept.channels for reason in reasons]) if reasons else []
+        crops = [[crop(self.catalogue.store, example) for example in examples] for examples in found]
+        return illustrated(sheet, [maps[reason.concept.id] for reason in reasons], crops)
+
+    @cached_property
+    def _sheet(self) -> Sheet:
+        return self.sheet()
+
+    def to_html(self) -> str:
+        """A whole page that needs no other file and no network."""
+        return explanation_page(self._sheet)
+
+    def to_png(self) -> bytes:
+        from ratherthan.report.poster import poster
+
+        return poster(self._sheet)
+
+    def _repr_html_(self) -> str:
+        return notebook_cell(self._sheet)
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write a .html or a .png file, and return its path."""
+        path = Path(path).expanduser()
+        write_atomically(path, self.to_png() if output_kind(path) == "png" else self.to_html().encode())
+        return path
+
+
+def output_kind(path: Path) -> str:
+    """Whether an explanation is saved there as "html" or as "png"."""
+    if path.is_dir():
+        raise RatherthanError(f"{path} is a folder. Name a file that ends in .html or .png.")
+    if path.suffix.lower() not in (".html", ".png"):
+        raise RatherthanError(f"An explanation cannot be saved as {path.name!r}. End the name in .html or .png.")
+    return path.suffix[1:].lower()
+
+
+def save_report(
+    explanations: Sequence[Explanation],
+    path: Path,
+    *,
+    title: str,
+    summary: Sequence[str] = (),
+    scores: Scores | None = None,
+    links: Mapping[str, str] = MappingProxyType({}),
+) -> None:
+    """One page of several explanations, under paragraphs of `summary`, a confusion matrix and links by label."""
+    sheets = [explanation.sheet() for explanation in track(explanations, "Drawing")]
+    write_atomically(path, report_page(sheets, title, summary, scores, links).encode())

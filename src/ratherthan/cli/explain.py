@@ -2,9 +2,11 @@
 
 import argparse
 import json
+from pathlib import Path
 
 from ratherthan.cli.options import Commands, add_command, add_gallery, open_gallery
-from ratherthan.terminal import printable
+from ratherthan.errors import RatherthanError
+from ratherthan.terminal import note, printable
 
 
 def register(commands: Commands) -> None:
@@ -29,9 +31,30 @@ def register(commands: Commands) -> None:
     )
     parser.add_argument("--max-concepts", type=int, metavar="N", help="the longest list to accept (default: 16 groups)")
     parser.add_argument("--json", action="store_true", help="print one JSON object a line")
+    parser.add_argument(
+        "--out", metavar="FILE", help="also draw it, as FILE.html or FILE.png; several images give FILE-1.png and so on"
+    )
+
+
+def _outputs(options: argparse.Namespace) -> list[Path]:
+    """The files that --out stands for: one page, or a PNG for each image."""
+    from ratherthan.api.explanation import output_kind
+
+    out, images = Path(options.out).expanduser(), len(options.images)
+    paths = [out]
+    if output_kind(out) == "png" and images > 1:
+        paths = [out.with_stem(f"{out.stem}-{number:0{len(str(images))}}") for number in range(1, images + 1)]
+    inputs = [Path(name) for name in (*options.images, options.near_miss) if name and Path(name).exists()]
+    for path in filter(Path.exists, paths):
+        if any(map(path.samefile, inputs)):
+            raise RatherthanError(f"--out would overwrite {path}, which is one of the images. Choose another name.")
+    return paths
 
 
 def _explain(options: argparse.Namespace) -> None:
+    from ratherthan.api.explanation import save_report
+
+    outputs = [] if options.out is None else _outputs(options)
     explanations = open_gallery(options).explain_each(
         options.images,
         rather_than=options.rather_than,
@@ -42,9 +65,17 @@ def _explain(options: argparse.Namespace) -> None:
         views=options.views,
         max_concepts=options.max_concepts,
     )
+    kept = []
     for place, explanation in enumerate(explanations):
         if options.json:
             print(json.dumps(explanation.to_dict(), allow_nan=False), flush=True)
         else:
             heading = "\n" * bool(place) + f"{printable(options.images[place])}\n" * (len(options.images) > 1)
             print(f"{heading}{explanation}", flush=True)
+        if len(outputs) == len(options.images):
+            note(f"Wrote {explanation.save(outputs[place])}")
+        elif outputs:
+            kept.append(explanation)
+    if kept:
+        save_report(kept, outputs[0], title=f"{len(kept)} explanations")
+        note(f"Wrote {outputs[0]}")

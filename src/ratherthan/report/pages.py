@@ -8,6 +8,9 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
+from ratherthan.report.charts import confusion_matrix, margin_chart
+from ratherthan.report.text import count
+
 
 def data_uri(picture: Image.Image | bytes, kind: str = "jpeg") -> str:
     """A picture, or the bytes of a file of that kind ("jpeg", "png", "svg+xml"), for an `img` element."""
@@ -28,8 +31,11 @@ def environment() -> Environment:
     )
     templates.filters["data_uri"] = data_uri
     templates.filters["percent"] = lambda share, digits=0: "–" if share is None else f"{share:.{digits}%}"
+    templates.filters["counted"] = count
+    templates.globals.update(confusion_matrix=confusion_matrix, margin_chart=margin_chart)
     return templates
 
 
 def render(template: str, **context: Any) -> str:
-    return environment().get_template(template).render(**context)
+    # A file name that is not valid text could not be encoded.
+    return environment().get_template(template).render(**context).encode(errors="backslashreplace").decode()

@@ -1,6 +1,8 @@
 """An explanation for the terminal."""
 
-from ratherthan.contrast.result import Contrast, Reason
+from collections.abc import Mapping
+
+from ratherthan.contrast.result import Contrast, Difference, NearMiss, Reason
 from ratherthan.terminal import printable
 
 
@@ -21,6 +23,15 @@ def proof(contrast: Contrast, layer_channels: int) -> str:
     )
 
 
+def near_miss_name(near_miss: NearMiss) -> str:
+    return near_miss.path or ("the given image" if near_miss.index is None else f"image {near_miss.index}")
+
+
+def range_lengths(ranges: Mapping[str, Difference]) -> str:
+    lengths = (f"{name.replace('_', ' ')} {len(found)}" for name, found in ranges.items())
+    return f"Lengths by range: {', '.join(lengths)}."
+
+
 def _line(reason: Reason) -> str:
     concept = reason.concept
     detail = [f"concept {concept.id}"] * bool(concept.name) + [count(len(concept.channels), "channel")]
@@ -33,11 +44,9 @@ def explanation_text(contrast: Contrast, layer_channels: int) -> str:
     if contrast.ranges is None:
         lines += map(_line, contrast.reasons)
     else:
-        lengths = (f"{name.replace('_', ' ')} {len(found)}" for name, found in contrast.ranges.items())
-        lines.append(f"Lengths by range: {', '.join(lengths)}.")
+        lines.append(range_lengths(contrast.ranges))
     if near_miss := contrast.near_miss:
-        name = near_miss.path or ("the given image" if near_miss.index is None else f"image {near_miss.index}")
-        lines.append(f"Near miss: {name} (similarity {near_miss.similarity:.2f}).")
+        lines.append(f"Near miss: {near_miss_name(near_miss)} (similarity {near_miss.similarity:.2f}).")
     lines.append(proof(contrast, layer_channels))
     lines += [f"Note: {note}" for note in contrast.notes]
     return "\n".join(printable(line).replace("\n", "\\n") for line in lines)

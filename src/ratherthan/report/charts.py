@@ -1,0 +1,94 @@
+"""The layout of the margin's chart and of the confusion matrix, for whatever draws them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ratherthan.contrast.result import Side
+from ratherthan.models.scores import Scores
+from ratherthan.report.sheet import Sheet
+
+_WIDEST_MATRIX = 12
+_MOST_CONFUSIONS = 12
+_ROOMY_STEPS = 8
+
+
+@dataclass(frozen=True)
+class Step:
+    """The margin once a concept and those before it are swapped. The first step has no side: nothing is swapped."""
+
+    x: float
+    y: float
+    margin: float
+    side: Side | None
+    letter: str
+    shows_value: bool
+
+
+@dataclass(frozen=True)
+class MarginChart:
+    """y runs downwards, and the margin is 0 at `zero`."""
+
+    width: float
+    height: float
+    zero: float
+    steps: tuple[Step, ...]
+
+
+def margin_chart(sheet: Sheet, width: float = 400, height: float = 270) -> MarginChart | None:
+    reasons = sheet.contrast.reasons
+    margins = [sheet.contrast.margin, *(r.margin_after for r in reasons if r.margin_after is not None)]
+    if len(margins) == 1:
+        return None
+    top, bottom = max(*margins, 0.0), min(*margins, 0.0)
+    scale, last = (height - 80) / ((top - bottom) or 1.0), len(reasons)
+    zero = 44 + top * scale
+    sides = [None, *(reason.side for reason in reasons)]
+    letters = ["", *(card.letter if not sheet.rest else "" for card in sheet.cards), *[""] * len(sheet.rest)]
+    steps = (
+        Step(
+            x=34 + (width - 68) * place / last,
+            y=zero - margin * scale,
+            margin=margin,
+            side=side,
+            letter=letter,
+            shows_value=last <= _ROOMY_STEPS or place in (0, last),
+        )
+        for place, (margin, side, letter) in enumerate(zip(margins, sides, letters, strict=True))
+    )
+    return MarginChart(width, height, zero, tuple(steps))
+
+
+@dataclass(frozen=True)
+class Cell:
+    """`share` is of the images with that label."""
+
+    label: int
+    prediction: int
+    count: int
+    share: float
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """`rows` has the classes that occur. If they are too many, it is empty, and `confusions` has the commonest."""
+
+    classes: tuple[str, ...]
+    rows: tuple[tuple[Cell, ...], ...]
+    confusions: tuple[Cell, ...]
+
+
+def confusion_matrix(scores: Scores) -> Matrix:
+    counts = np.array(scores.confusion)
+    totals = counts.sum(1)
+
+    def cell(label: int, prediction: int) -> Cell:
+        count = int(counts[label, prediction])
+        return Cell(int(label), int(prediction), count, count / int(totals[label]))
+
+    used = np.flatnonzero(totals + counts.sum(0))
+    if len(used) <= _WIDEST_MATRIX:
+        rows = tuple(tuple(cell(label, other) for other in used) for label in used if totals[label])
+        return Matrix(scores.classes, rows, ())
+    mistakes = [cell(label, other) for label, other in np.argwhere(counts) if label != other]
+    return Matrix(scores.classes, (), tuple(sorted(mistakes, key=lambda one: -one.count)[:_MOST_CONFUSIONS]))

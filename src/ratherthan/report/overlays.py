@@ -1,0 +1,75 @@
+"""From a speckled relevance map to a picture in which a person sees the part at a glance."""
+
+from collections.abc import Sequence
+
+import torch
+from PIL import Image, ImageColor
+from torch import Tensor
+from torch.nn import functional
+
+from ratherthan.contrast.result import Side
+
+# Orange and blue, which colour-blind readers tell apart, light enough for a darkened photo.
+_TINTS: dict[Side, str] = {"contains": "#ff9a3d", "lacks": "#4fc0ff"}
+_LONGER_SIDE = 448
+_BLUR = 1 / 30
+_OUTLINE_AT = 0.4
+_PIN_DISTANCE = 0.1
+
+
+def enlarged(picture: Image.Image, side: int = _LONGER_SIDE) -> Image.Image:
+    scale = side / max(picture.size)
+    width, height = (max(1, round(length * scale)) for length in picture.size)
+    return picture.resize((width, height), Image.Resampling.BICUBIC)
+
+
+def _blurring(length: int, sigma: float) -> Tensor:
+    """The matrix that takes a Gaussian mean along one axis."""
+    places = torch.arange(length, dtype=torch.float32)
+    weights = (-0.5 * ((places[:, None] - places) / sigma) ** 2).clamp(min=-30).exp()
+    return weights / weights.sum(1, keepdim=True)
+
+
+def smoothed(heatmap: Tensor) -> Tensor:
+    """Where a concept is, `(H, W)` and not negative: its relevance blurred, whichever class it speaks for."""
+    height, width = heatmap.shape
+    sigma = _BLUR * min(height, width)
+    blurred = _blurring(height, sigma) @ heatmap.float() @ _blurring(width, sigma).T
+    return (blurred if blurred.sum() >= 0 else -blurred).clamp(min=0)
+
+
+def spotlight(picture: Image.Image, strength: Tensor, side: Side, full: float = 0.0) -> Image.Image:
+    """The picture, dark except where `strength (H, W)` is high, with that region outlined.
+
+    Full light is the map's own peak, or `full` if that is more: a concept's two images can then share a scale.
+    """
+    picture = enlarged(picture)
+    unit = strength / max(float(strength.max()), full, 1e-30)
+    unit = functional.interpolate(unit[None, None], (picture.height, picture.width), mode="bicubic")[0, 0]
+    padded = functional.pad(unit[None], (1, 1, 1, 1), mode="replicate")[0]
+    slope = torch.hypot(padded[2:, 1:-1] - padded[:-2, 1:-1], padded[1:-1, 2:] - padded[1:-1, :-2]) / 2
+    # Dividing by the slope gives the distance to the outline in pixels, and so a line of even width.
+    outline = 2.6 - (unit - _OUTLINE_AT).abs() / slope.clamp(min=1e-6)
+    dark = picture.convert("L").point(lambda value: 14 + value * 2 // 5).convert("RGB")
+    shown = Image.composite(picture, dark, _mask((unit - 0.1) / (_OUTLINE_AT - 0.05)))
+    tint = Image.new("RGB", picture.size, ImageColor.getrgb(_TINTS[side]))
+    return Image.composite(tint, shown, _mask(torch.maximum(outline, 0.28 * unit)))
+
+
+def _mask(values: Tensor) -> Image.Image:
+    return Image.fromarray(values.clamp(0, 1).mul(255).byte().numpy())
+
+
+def pins(strengths: Sequence[Tensor]) -> list[tuple[float, float] | None]:
+    """Where to label each map `(H, W)` of one image, as (x, y) from 0 to 1: its peak, clear of earlier labels."""
+    found: list[tuple[float, float] | None] = []
+    for strength in strengths:
+        height, width = strength.shape
+        rows, columns = torch.meshgrid(torch.arange(height) + 0.5, torch.arange(width) + 0.5, indexing="ij")
+        free = strength.clone()
+        for x, y in filter(None, found):
+            free[torch.hypot(columns - x * width, rows - y * height) < _PIN_DISTANCE * max(height, width)] = 0
+        row, column = divmod(int(free.argmax()), width)
+        x, y = (min(0.95, max(0.05, place)) for place in ((column + 0.5) / width, (row + 0.5) / height))
+        found.append((x, y) if free.max() > _OUTLINE_AT * strength.max() else None)
+    return found
