@@ -12,8 +12,9 @@ from ratherthan.files import check_output
 from ratherthan.images.sources import read_images
 from ratherthan.models.classifier import MANIFEST, save_classifier
 from ratherthan.models.devices import pick_device
-from ratherthan.models.finetuning import Training, class_names, finetune_classifier
+from ratherthan.models.finetuning import class_names, finetune_classifier
 from ratherthan.models.loading import ModelLike, ModelOptions, load_classifier
+from ratherthan.models.retraining import Recipe, Training
 
 
 def finetune(
@@ -29,19 +30,16 @@ def finetune(
     **options: Unpack[ModelOptions],
 ) -> Training:
     """Give the model a new head for the images' classes, and write it to the folder `out`."""
-    found, folder, place = read_images(images), Path(out).expanduser(), pick_device(device)
+    found, folder = read_images(images), Path(out).expanduser()
+    recipe = Recipe(all_layers, epochs, seed, pick_device(device))
     names = class_names(found.labels(), options.pop("classes", None))
     check_output(folder, marker=MANIFEST, overwrite=overwrite)
-    if epochs < 0:
-        raise RatherthanError("Give --epochs a number of 0 or more.")
     with torch.inference_mode(False), torch.enable_grad():
         base = load_classifier(model, options, example=first_tensor(found), outputs=len(names[0]))
         if not base.is_storable:
             raise RatherthanError(
                 "This model uses a custom operator, so it cannot be stored. Train it yourself, then index it."
             )
-        trained, training = finetune_classifier(
-            base, found, names, all_layers=all_layers, epochs=epochs, seed=seed, device=place
-        )
+        trained, training = finetune_classifier(base, found, names, recipe)
     save_classifier(trained, folder)
     return training

@@ -1,5 +1,47 @@
-from ratherthan.cli.options import Commands
+"""The audit and suppress commands."""
+
+import argparse
+
+import ratherthan
+from ratherthan.cli.options import Commands, add_command, add_gallery, add_overwrite, add_seed, open_gallery
+from ratherthan.errors import RatherthanError
 
 
 def register(commands: Commands) -> None:
-    pass
+    audit = add_command(commands, "audit", _audit, "Report what the model relies on across the whole gallery.")
+    add_gallery(audit)
+    audit.add_argument("--out", required=True, metavar="DIR", help="gets report.html and audit.json")
+    audit.add_argument(
+        "--pair", nargs=2, action="append", metavar=("FACT", "FOIL"), help="audit these two classes too; repeatable"
+    )
+    audit.add_argument("--top", type=int, default=3, metavar="N", help="so many most confused pairs (default: 3)")
+    audit.add_argument("--sample", type=int, default=64, metavar="N", help="contrasts for each pair (default: 64)")
+
+    suppress = add_command(commands, "suppress", _suppress, "Train a new model that does without some concepts.")
+    suppress.add_argument("images", metavar="IMAGES", help="the training images; a test or val split is held out")
+    add_gallery(suppress)
+    suppress.add_argument(
+        "--concept", nargs="+", action="extend", type=int, metavar="ID", help="default: those marked as spurious"
+    )
+    suppress.add_argument("--out", required=True, metavar="MODEL", help="the model folder to write")
+    suppress.add_argument("--all-layers", action="store_true", help="train the features too")
+    suppress.add_argument("--epochs", type=int, default=20, help="at most so many (default: 20)")
+    suppress.add_argument(
+        "--map", nargs="+", action="extend", metavar="LABEL=CLASS", help="match a label to a class by hand"
+    )
+    for parser in (audit, suppress):
+        add_overwrite(parser)
+        add_seed(parser)
+
+
+def _audit(options: argparse.Namespace) -> None:
+    settings = {name: getattr(options, name) for name in ("out", "top", "sample", "seed", "overwrite")}
+    print(ratherthan.audit(open_gallery(options), pairs=options.pair or (), **settings))
+
+
+def _suppress(options: argparse.Namespace) -> None:
+    if odd := [pair for pair in options.map or () if "=" not in pair]:
+        raise RatherthanError(f"--map takes LABEL=CLASS, not {odd[0]!r}.")
+    class_map = dict(pair.rsplit("=", 1) for pair in options.map or ())
+    settings = {name: getattr(options, name) for name in ("out", "all_layers", "epochs", "seed", "overwrite")}
+    print(ratherthan.suppress(open_gallery(options), options.images, options.concept, class_map=class_map, **settings))

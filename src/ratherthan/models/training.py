@@ -1,6 +1,6 @@
 """Fitting some of a graph's weights: a new last layer by logistic regression, and any by Adam."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -37,10 +37,20 @@ def _balanced_loss(logits: Tensor, labels: Tensor, of_all: Tensor) -> Tensor:
 
 
 def fit_last_layer(
-    train: tuple[Tensor, Tensor], validation: tuple[Tensor, Tensor], classes: int, *, bias: bool = True
+    train: tuple[Tensor, Tensor],
+    validation: tuple[Tensor, Tensor],
+    classes: int,
+    *,
+    bias: bool = True,
+    start: tuple[Tensor, Tensor] | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Weight and bias for `(features, labels)`. The penalty is relaxed until validation stops gaining."""
+    """Weight and bias for `(features, labels)`. The penalty is relaxed until validation stops gaining.
+
+    It is on the distance from the weight of `start`, or else from zero.
+    """
     features, labels = train
+    first, first_offset = start or (features.new_zeros(classes, features.shape[1]), features.new_zeros(classes))
+    given = features @ first.T + first_offset
     centre = features.mean(0) * bias
     scale = (features - centre).square().mean().sqrt().clamp(min=1e-12)
     standard = (features - centre) / scale
@@ -51,13 +61,14 @@ def fit_last_layer(
 
         def objective(penalty: float = penalty) -> Tensor:
             weight.grad = offset.grad = None
-            loss = _balanced_loss(standard @ weight.T + offset * bias, labels, labels) + penalty * weight.square().sum()
+            logits = given + standard @ weight.T + offset * bias
+            loss = _balanced_loss(logits, labels, labels) + penalty * weight.square().sum()
             loss.backward()
             return loss.detach()
 
         optimiser.step(objective)
-        plain = weight.detach() / scale
-        shift = offset.detach() - plain @ centre
+        change = weight.detach() / scale
+        plain, shift = first + change, first_offset + offset.detach() - change @ centre
         loss = float(_balanced_loss(validation[0] @ plain.T + shift, validation[1], validation[1]))
         if loss > best[0] - _SMALLEST_GAIN:
             break
@@ -84,10 +95,18 @@ def train(
     rate: float,
     epochs: int,
     seed: int,
+    masks: Mapping[str, Tensor],
 ) -> tuple[dict[str, Tensor], int]:
-    """The named weights at the epoch with the best validation loss, and that epoch (0: before training)."""
+    """The named weights at the epoch with the best validation loss, and that epoch (0: before training).
+
+    An entry whose mask is 0 does not move.
+    """
     best = {name: graph.weights[name] for name in names}
+    if not epochs:
+        return best, 0
     live = {name: weight.clone().requires_grad_() for name, weight in best.items()}
+    for name in live.keys() & masks.keys():
+        live[name].register_hook(masks[name].mul)
     graph = replace(graph, weights={**graph.weights, **live})
     optimiser = torch.optim.Adam(live.values(), lr=rate, fused=True)
     random = torch.Generator().manual_seed(seed)

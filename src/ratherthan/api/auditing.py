@@ -1,0 +1,130 @@
+"""`audit` finds what a model relies on across a gallery, and `suppress` takes concepts away from it."""
+
+import operator
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ratherthan.api.gallery import Gallery, load
+from ratherthan.concepts.names import Concept
+from ratherthan.errors import RatherthanError
+from ratherthan.files import check_output, write_atomically, write_json
+from ratherthan.images.sources import read_images
+from ratherthan.models.classifier import MANIFEST, read_classifier, save_classifier
+from ratherthan.models.retraining import Recipe
+from ratherthan.report.audit import audit_page
+from ratherthan.report.audit_text import audit_text, suppression_text
+from ratherthan.studies.audit.auditing import audit_gallery
+from ratherthan.studies.audit.result import Findings
+from ratherthan.studies.suppression.suppressing import Outcome, suppress_concepts
+from ratherthan.terminal import printable
+
+GalleryLike = Gallery | str | os.PathLike[str]
+
+_DATA, _PAGE = "audit.json", "report.html"
+
+
+@dataclass(frozen=True, repr=False)
+class Audit(Findings):
+    """Prints as the command's summary. `report` is the page, if one was written."""
+
+    report: Path | None
+
+    def __str__(self) -> str:
+        return audit_text(self) + (printable(f"\nReport: {self.report}") if self.report else "")
+
+    def __repr__(self) -> str:
+        return f"<Audit of {self.model}: {len(self.pairs)} pairs, {self.scores.images} images>"
+
+
+@dataclass(frozen=True, repr=False)
+class Suppression(Outcome):
+    """Prints as the command's summary. `model` is the new model's folder."""
+
+    model: Path
+
+    def __str__(self) -> str:
+        return suppression_text(self) + printable(f"\nModel: {self.model}")
+
+    def __repr__(self) -> str:
+        return f"<Suppression: accuracy from {self.before.accuracy:.1%} to {self.after.accuracy:.1%}, in {self.model}>"
+
+
+def _opened(gallery: GalleryLike) -> Gallery:
+    return gallery if isinstance(gallery, Gallery) else load(gallery)
+
+
+def audit(
+    gallery: GalleryLike,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    pairs: Iterable[tuple[str | int, str | int]] = (),
+    top: int = 3,
+    sample: int = 64,
+    seed: int = 0,
+    overwrite: bool = False,
+) -> Audit:
+    """Audit those `pairs` of classes and the `top` most confused ones. `out` gets report.html and audit.json."""
+    opened, folder, asked = _opened(gallery), None if out is None else Path(out).expanduser(), list(pairs)
+    if any(not isinstance(pair, tuple | list) or len(pair) != 2 for pair in asked):
+        raise RatherthanError('Give pairs as a list of two classes each, such as [("teapot", "vase")].')
+    numbers = [(opened.class_number(fact), opened.class_number(foil)) for fact, foil in asked]
+    if folder is not None:
+        check_output(folder, marker=_DATA, overwrite=overwrite)
+    findings = audit_gallery(opened.catalogue, numbers, top=top, sample=sample, seed=seed)
+    if folder is not None:
+        page = audit_page(opened.store, findings)
+        write_json(folder / _DATA, findings.to_dict())
+        write_atomically(folder / _PAGE, page.encode())
+    return Audit(**vars(findings), report=folder and folder / _PAGE)
+
+
+def _chosen(gallery: Gallery, concepts: Iterable[int | Concept] | None) -> list[Concept]:
+    if concepts is None:
+        concepts = [concept for concept in gallery.concepts if concept.spurious]
+    try:
+        ids = dict.fromkeys(one.id if isinstance(one, Concept) else operator.index(one) for one in concepts)
+    except TypeError:
+        raise RatherthanError("Give the concepts as a list of ids, such as [3, 17].") from None
+    if not ids:
+        raise RatherthanError("No concept is chosen or marked as spurious. Give --concept ids from the audit.")
+    return gallery.catalogue.concepts(ids)
+
+
+def _check_model_output(gallery: Gallery, folder: Path, overwrite: bool) -> None:
+    if folder.resolve().is_relative_to(gallery.path.resolve()):
+        raise RatherthanError(f"{folder} is part of the gallery. Choose a new folder for --out.")
+    if (folder / MANIFEST).is_file() and read_classifier(folder).digest == gallery.store.manifest.digest:
+        raise RatherthanError(f"{folder} holds the original model, which is never replaced. Choose another --out.")
+    check_output(folder, marker=MANIFEST, overwrite=overwrite)
+
+
+def suppress(
+    gallery: GalleryLike,
+    images: Any,
+    concepts: Iterable[int | Concept] | None = None,
+    *,
+    out: str | os.PathLike[str],
+    all_layers: bool = False,
+    epochs: int = 20,
+    class_map: Mapping[str, str] | None = None,
+    seed: int = 0,
+    overwrite: bool = False,
+) -> Suppression:
+    """Train the gallery's model on the images without those concepts (default: the ones marked as spurious)."""
+    opened, found, folder = _opened(gallery), read_images(images), Path(out).expanduser()
+    chosen, recipe = _chosen(opened, concepts), Recipe(all_layers, epochs, seed, opened.store.device)
+    _check_model_output(opened, folder, overwrite)
+    with torch.inference_mode(False), torch.enable_grad():
+        original = opened.store.classifier
+        if not original.is_storable:
+            raise RatherthanError("This model cannot be stored without its code. Train it yourself, then index it.")
+        find = original.class_index(class_map).find
+        labels = torch.tensor([find(label) for label in found.labels()])
+        model, outcome = suppress_concepts(opened.catalogue, found, labels, chosen, recipe)
+    save_classifier(model, folder)
+    return Suppression(**vars(outcome), model=folder)
