@@ -54,8 +54,8 @@ class _Test:
         return lag(logits, self.foil) + self.lead
 
     def passing(self, lists: Sequence[Sequence[int]], hardest: int) -> list[Sequence[int]]:
-        """The lists that pass. Most fail in the hardest view, and are spared the others."""
-        for views in ((hardest,), self.views):
+        """The lists that pass. Most fail in the query or its hardest view, and are spared the others."""
+        for views in ((0, hardest), self.views):
             lists = [ids for ids, row in zip(lists, self.shortfalls(lists, views), strict=True) if row.max() < 0]
         return list(lists)
 
@@ -83,7 +83,11 @@ def _grown(test: _Test, limit: int) -> list[int]:
         order = merit.argsort(descending=True, stable=True)
         order = order[: min(limit - len(ids), max(1, int((merit > 0).sum())))]
         enough = (effects[:, order].cumsum(1) > shortfall[:, None]).all(0).nonzero()
-        ids += order[: int(enough[0]) + 1 if len(enough) else len(order)].tolist()
+        expected = int(enough[0]) + 1 if len(enough) else len(order)
+        # The estimate is seldom off by more than one or two, and one batch costs less than several.
+        lists = [ids + order[:count].tolist() for count in range(max(1, expected - 1), expected + 3)]
+        passes = (test.shortfalls(lists).amax(1) < 0).tolist()
+        ids = lists[passes.index(True) if any(passes) else -1]
     return ids
 
 

@@ -13,8 +13,9 @@ from ratherthan.images.batches import chunks, decoded, hold_out, note_skipped
 from ratherthan.images.sources import ImageSet
 from ratherthan.models.classifier import Classifier
 from ratherthan.models.folding import fold
+from ratherthan.models.fusing import fused
 from ratherthan.models.graph import INPUT
-from ratherthan.models.kernels import fused, tuned
+from ratherthan.models.kernels import tuned
 from ratherthan.terminal import progress
 
 # The pixels of the image at a position. It raises UnreadableImage for a broken one.

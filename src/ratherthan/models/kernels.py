@@ -8,16 +8,19 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ratherthan.models.graph import INPUT, Batch, Graph, Node, Ref
+from ratherthan.models.graph import Batch, Graph, Node
 
 # oneDNN picks the widest vector instructions on every x86 maker's processors; the default BLAS does not.
-_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine().lower() in ("x86_64", "amd64")
+HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine().lower() in ("x86_64", "amd64")
+
+
+def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, relu: bool = False) -> Tensor:
+    return cast(Tensor, torch.ops.mkldnn._linear_pointwise(x, weight, bias, "relu" if relu else "none", [], ""))
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    if _ONEDNN and x.is_cpu and x.dtype == torch.float32 and x.numel() * len(weight) > 2**20:
-        result: Tensor = torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, bias, "none", [], "")
-        return result
+    if HAS_ONEDNN and x.is_cpu and x.dtype == torch.float32 and x.numel() * len(weight) > 2**20:
+        return onednn_linear(x.contiguous(), weight, bias)
     return functional.linear(x, weight, bias)
 
 
@@ -71,43 +74,3 @@ def tuned(graph: Graph) -> Graph:
                 weights[name] = weights[name].contiguous(memory_format=torch.channels_last)
         nodes.append(node)
     return replace(graph, nodes=tuple(nodes), weights=weights)
-
-
-def _fused_convolution(input: Tensor, other: Tensor | None, relu: bool, **layer: Any) -> Tensor:
-    input = input.contiguous(memory_format=torch.channels_last)
-    settings = [layer[key] for key in ("weight", "bias", "padding", "stride", "dilation", "groups")]
-    convolve = torch.ops.mkldnn._convolution_pointwise
-    if other is None:
-        return cast(Tensor, convolve(input, *settings, "relu" if relu else "none", [], ""))
-    other = other.contiguous(memory_format=torch.channels_last)
-    return cast(Tensor, convolve.binary(input, other, *settings, "add", 1.0, "relu" if relu else None, [], ""))
-
-
-def fused(graph: Graph) -> Graph:
-    """A `tuned` graph for forward passes only: convolution, residual sum and ReLU in one pass over memory."""
-    if not _ONEDNN or not all(weight.is_cpu for weight in graph.weights.values()):
-        return graph
-    nodes, weights = dict(graph.by_name), dict(graph.weights)
-    for layer in graph.nodes:
-        is_fixed = all(name in graph.weights for name in layer.refs[1:])
-        if layer.kind != "conv2d" or not is_fixed or layer.call is _dense_convolution:
-            continue
-        last, other = layer, None
-        user = graph.only_user(last.name)
-        if user and nodes.get(user.name) is user and user.op == "add.Tensor" and user.args["alpha"] == 1:
-            others = [graph.by_name.get(name) for name in user.refs if name != layer.name]
-            if len(others) == 1 and others[0] and others[0].shape == layer.shape:
-                del nodes[last.name]
-                last, other = user, Ref(others[0].name)
-        user = graph.only_user(last.name)
-        if relu := bool(user and user.kind == "relu"):
-            del nodes[last.name]
-            last = user or last
-        args = {**layer.args, "other": other, "relu": relu, "weight": Ref(f"{layer.name}:packed")}
-        settings = [args[key] for key in ("padding", "stride", "dilation", "groups")]
-        source = graph.by_name.get(layer.ref("input") or INPUT)
-        size = [1, *source.shape[1:]] if source and source.shape else None
-        weight = graph.weights[layer.args["weight"].name]
-        weights[f"{layer.name}:packed"] = torch.ops.mkldnn._reorder_convolution_weight(weight, *settings, size)
-        nodes[last.name] = replace(layer, name=last.name, args=args, call=_fused_convolution)
-    return replace(graph, nodes=tuple(nodes.values()), weights=weights).between(graph.inputs, graph.outputs)

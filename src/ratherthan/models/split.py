@@ -11,8 +11,9 @@ from torch import Tensor
 from ratherthan.errors import RatherthanError
 from ratherthan.models.devices import full_precision, recording
 from ratherthan.models.folding import fold
+from ratherthan.models.fusing import fused
 from ratherthan.models.graph import INPUT, Batch, Graph
-from ratherthan.models.kernels import fused, tuned
+from ratherthan.models.kernels import tuned
 from ratherthan.models.layers import Layer, default_layer, embedding_layer, find_layer
 from ratherthan.models.operators import ACTIVATIONS, MAX_POOLS, MEAN_POOLS, RECTIFIERS
 

@@ -80,7 +80,7 @@ def _weighted(node: Node, *, first: bool, whole_image: bool) -> Assignment:
             return rules.flat(layer, x)
         if whole_image:
             return rules.epsilon(lambda s: layer.transposed(s, layer.weight), x, z)
-        return rules.z_plus(layer, x) if node.kind == "conv2d" else rules.gamma(layer, x, z)
+        return rules.z_plus(layer, x) if node.kind == "conv2d" else rules.by_rows(partial(rules.gamma, layer), x, z)
 
     return Assignment(("input",), rule)
 

@@ -6,6 +6,7 @@ the inputs. What does not depend on the relevance is computed once, and shared b
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -70,6 +71,22 @@ def gamma(layer: Linear, x: Tensor, z: Tensor) -> Redistribute:
         s = relevance / boosted
         plain, aligned = x * layer.transposed(s, layer.weight), size * layer.transposed(sign * s, magnitude)
         return (1 + GAMMA / 2) * plain + GAMMA / 2 * aligned
+
+    return redistribute
+
+
+def by_rows(rule: Callable[[Tensor, Tensor], Redistribute], x: Tensor, z: Tensor) -> Redistribute:
+    """`rule(x, z)` for a layer that treats each token alone, spared the tokens that have no relevance.
+
+    In a ViT's last block, that is all but the class token.
+    """
+    everywhere = cache(lambda: rule(x, z))
+
+    def redistribute(relevance: Tensor) -> Tensor:
+        rows = relevance.abs().amax(-1) != 0
+        if 2 * int(rows.sum()) > rows.numel():
+            return everywhere()(relevance)
+        return torch.zeros_like(x).index_put_((rows,), rule(x[rows], z[rows])(relevance[rows]))
 
     return redistribute
 
