@@ -2,20 +2,21 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
 from ratherthan.concepts.groups import Channels, scope
-from ratherthan.concepts.vocabulary import built_in_terms
+from ratherthan.concepts.vocabulary import LONGEST_NAME, Term, built_in_terms
 from ratherthan.errors import RatherthanError
 from ratherthan.files import read_json, write_json
 from ratherthan.store.manifest import Manifest
 
 NAMES = "names.json"
-LONGEST_NAME = 200
+DEFAULT_MODEL = "google/siglip-base-patch16-224"
+_RECIPE = "recipe"
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,14 @@ class Concept:
     @property
     def title(self) -> str:
         return self.name.text if self.name else f"concept {self.id}"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The naming model, and the user's own terms."""
+
+    model: str = DEFAULT_MODEL
+    terms: tuple[Term, ...] = ()
 
 
 def _key(channels: Sequence[int]) -> str:
@@ -78,6 +87,11 @@ class Names:
         records = self._read()[self.scope]
         return {tuple(map(int, key.split())) for key, record in records.items() if "automatic" in record}
 
+    def recipe(self) -> Recipe:
+        """How the automatic names were made."""
+        content = self._read()[self.scope].get(_RECIPE, {})
+        return Recipe(content.get("model", DEFAULT_MODEL), tuple(Term(*term) for term in content.get("terms", ())))
+
     def _set(self, field: str, values: Mapping[Channels, Any]) -> None:
         with self._editing() as records:
             for channels, value in values.items():
@@ -90,9 +104,13 @@ class Names:
             raise RatherthanError(f"A name can have {LONGEST_NAME} characters at most. Shorten it.")
         self._set("manual", tidy)
 
-    def set_automatic(self, names: Mapping[Channels, Name | None]) -> None:
+    def set_automatic(self, names: Mapping[Channels, Name | None], recipe: Recipe | None = None) -> None:
         """None records that the name was withheld."""
-        self._set("automatic", {c: name and [name.text, name.article, name.confidence] for c, name in names.items()})
+        with self._editing() as records:
+            for channels, name in names.items():
+                records.setdefault(_key(channels), {})["automatic"] = name and astuple(name)
+            if recipe:
+                records[_RECIPE] = {"model": recipe.model, "terms": [*map(astuple, recipe.terms)]}
 
     def set_spurious(self, marks: Mapping[Channels, bool]) -> None:
         self._set("spurious", marks)

@@ -1,8 +1,17 @@
 """The words from which concepts are named."""
 
+import os
+import unicodedata
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
+from pathlib import Path
+
+from ratherthan.errors import RatherthanError
+from ratherthan.images.tables import read_lines
+
+LONGEST_NAME = 200
+OWN = "own"
 
 
 @dataclass(frozen=True)
@@ -29,3 +38,17 @@ def built_in_terms() -> dict[str, Term]:
             term = parse_term(line, kind)
             terms[term.text] = term
     return terms
+
+
+def read_vocabulary(path: str | os.PathLike[str]) -> list[Term]:
+    """A user's terms, one a line. It loads no model, so it can check a file before any long work."""
+    lines = [" ".join(line.split()) for line in read_lines(Path(path).expanduser())]
+    if not lines:
+        raise RatherthanError(f"The vocabulary {path} holds no terms. Write one on each line, such as: a spout")
+    for line in lines:
+        if len(line) > LONGEST_NAME or any(unicodedata.category(char) == "Cc" for char in line):
+            raise RatherthanError(
+                f"The vocabulary {path} has a line that is no term: {line[:40]!r}. "
+                f"Save it as UTF-8 text, with one term of at most {LONGEST_NAME} characters on each line."
+            )
+    return list(dict.fromkeys(parse_term(line, OWN) for line in lines))

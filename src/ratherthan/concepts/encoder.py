@@ -1,0 +1,126 @@
+"""The image-text model that names concepts, and the cache of its text embeddings."""
+
+import hashlib
+import json
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ratherthan.errors import RatherthanError
+from ratherthan.files import write_atomically
+from ratherthan.images.batches import chunks
+from ratherthan.models.kernels import dense
+from ratherthan.terminal import progress
+
+_HUB_SECONDS = 10
+
+
+class UnavailableModel(RatherthanError):
+    """The naming model is neither on this machine nor to be had from the hub."""
+
+
+def _load(name: str) -> tuple[Any, Any]:
+    """The model and its processor. The hub is asked only if they are not here yet."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+    from transformers import AutoModel, AutoProcessor
+
+    def parts(*, local: bool) -> tuple[Any, Any]:
+        options: dict[str, Any] = {"local_files_only": local, "trust_remote_code": False}
+        return AutoModel.from_pretrained(name, **options).float(), AutoProcessor.from_pretrained(name, **options)
+
+    try:
+        if Path(name).is_dir():
+            return parts(local=True)
+        with suppress(OSError, ValueError, TypeError):
+            return parts(local=True)
+        # Without a network this fails at once, where a download would try again for minutes.
+        get_hf_file_metadata(hf_hub_url(name, "config.json"), timeout=_HUB_SECONDS)
+        return parts(local=False)
+    except Exception as error:
+        cause = (str(error).strip().partition("\n")[0] or type(error).__name__)[:200]
+        raise UnavailableModel(
+            f"Cannot load the naming model {name!r} ({cause}). Check the name and the connection, or give a folder."
+        ) from error
+
+
+def _speed_up(model: nn.Module, device: torch.device) -> torch.dtype:
+    """Choose the fastest arithmetic. bfloat16 keeps an embedding's cosine with the exact one above 0.999."""
+    model.eval().requires_grad_(False).to(device)
+    if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
+        model.to(torch.bfloat16)
+        return torch.bfloat16
+    for layer in model.modules():
+        if type(layer) is nn.Linear:
+            layer.forward = partial(dense, weight=layer.weight, bias=layer.bias)  # type: ignore[method-assign]
+    return torch.float32
+
+
+def _fingerprint(model: nn.Module) -> str:
+    """Tells models apart by a sample of every weight, whatever they are called."""
+    samples = (weight.detach().flatten()[:256].numpy().tobytes() for weight in model.parameters())
+    return hashlib.sha256(b"".join(samples)).hexdigest()[:32]
+
+
+def _read_cache(path: Path) -> dict[str, Tensor]:
+    try:
+        with safe_open(path, "pt") as file:
+            return dict(zip(json.loads(file.metadata()["texts"]), file.get_tensor("embeddings"), strict=True))
+    except (OSError, SafetensorError):
+        return {}
+
+
+def _write_cache(path: Path, known: dict[str, Tensor]) -> None:
+    content = save({"embeddings": torch.stack([*known.values()])}, {"texts": json.dumps([*known])})
+    with suppress(OSError):  # A read-only home folder costs time, and nothing else.
+        write_atomically(path, content)
+
+
+class Encoder:
+    """Any SigLIP- or CLIP-like model of transformers. Embeddings are `(N, size)`, of unit length."""
+
+    def __init__(self, name: str, device: torch.device) -> None:
+        self.model, self.processor = _load(os.path.expanduser(name))  # noqa: PTH111
+        if not all(hasattr(self.model, part) for part in ("get_image_features", "get_text_features", "logit_scale")):
+            raise RatherthanError(
+                f"{name!r} does not match images with text. Give --naming-model a SigLIP or CLIP model."
+            )
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ratherthan"
+        self.cache = folder / f"texts-{_fingerprint(self.model)}.safetensors"
+        # What turns a cosine into a logit.
+        self.scale = float(self.model.logit_scale.detach().exp())
+        self.device, self.dtype = device, _speed_up(self.model, device)
+
+    @torch.no_grad()
+    def _embed(self, features: Any, inputs: Any) -> Tensor:
+        output = features(**inputs.to(self.device))
+        return functional.normalize((output if isinstance(output, Tensor) else output.pooler_output).float()).cpu()
+
+    def images(self, pictures: Sequence[Image.Image]) -> Tensor:
+        inputs = self.processor.image_processor(images=list(pictures), return_tensors="pt")
+        return self._embed(self.model.get_image_features, inputs.to(self.dtype))
+
+    def texts(self, texts: Sequence[str]) -> Tensor:
+        known = _read_cache(self.cache)
+        if missing := [text for text in dict.fromkeys(texts) if text not in known]:
+            # SigLIP reads its answer at the last of all its positions, so it needs the padding that it learnt with.
+            padding = "max_length" if hasattr(self.model, "logit_bias") else "longest"
+            length = self.model.config.text_config.max_position_embeddings
+            with progress("Reading the vocabulary", len(missing)) as advance:
+                for batch in chunks(missing, 16 if self.device.type == "cpu" else 256):
+                    inputs = self.processor.tokenizer(
+                        list(batch), padding=padding, truncation=True, max_length=length, return_tensors="pt"
+                    )
+                    known.update(zip(batch, self._embed(self.model.get_text_features, inputs), strict=True))
+                    advance(len(batch))
+            _write_cache(self.cache, known)
+        return torch.stack([known[text] for text in texts])
