@@ -24,6 +24,15 @@ class Step:
     letter: str
     shows_value: bool
 
+    @property
+    def value(self) -> str:
+        return f"{self.margin:+.1f}".replace("-", "−")
+
+    @property
+    def value_offset(self) -> tuple[float, float]:
+        """To the middle of the value, which stands clear of the falling line and of zero."""
+        return (8, -21) if self.margin >= 0 else (-8, 22)
+
 
 @dataclass(frozen=True)
 class MarginChart:
@@ -35,14 +44,14 @@ class MarginChart:
     steps: tuple[Step, ...]
 
 
-def margin_chart(sheet: Sheet, width: float = 400, height: float = 270) -> MarginChart | None:
+def margin_chart(sheet: Sheet, width: float = 400, height: float = 276) -> MarginChart | None:
     reasons = sheet.contrast.reasons
     margins = [sheet.contrast.margin, *(r.margin_after for r in reasons if r.margin_after is not None)]
     if len(margins) == 1:
         return None
     top, bottom = max(*margins, 0.0), min(*margins, 0.0)
-    scale, last = (height - 80) / ((top - bottom) or 1.0), len(reasons)
-    zero = 44 + top * scale
+    scale, last = (height - 96) / ((top - bottom) or 1.0), len(reasons)
+    zero = 48 + top * scale
     sides = [None, *(reason.side for reason in reasons)]
     letters = ["", *(card.letter if not sheet.rest else "" for card in sheet.cards), *[""] * len(sheet.rest)]
     steps = (

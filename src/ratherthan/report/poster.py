@@ -102,7 +102,8 @@ def _chart(canvas: Canvas, sheet: Sheet, x: float, y: float, width: float, heigh
         if step.letter or step.shows_value:
             _pin(canvas, x + step.x, y + step.y, step.letter, step.side, 10 if step.letter else 5)
         if step.shows_value:
-            canvas.text(f"{step.margin:+.1f}", x + step.x + 8, y + step.y - 21, 12, _INK, bold=True, anchor="mm")
+            right, down = step.value_offset
+            canvas.text(step.value, x + step.x + right, y + step.y + down, 12, _INK, bold=True, anchor="mm")
     canvas.text("A swap gives the image the near miss's channels for a concept.", x, y + height + 7, 11, _MUTED)
 
 

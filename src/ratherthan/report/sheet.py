@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ratherthan.contrast.result import Contrast, Reason, Side
 from ratherthan.report.overlays import enlarged, pins, smoothed, spotlight
-from ratherthan.report.text import count, near_miss_name, proof
+from ratherthan.report.text import count, naming, near_miss_name, proof
 
 _MOST_GROUPS, _MOST_CHANNELS = 16, 8
 _VERDICTS = {"verified": "Verified by swap", "partial": "The swap does not flip it", "unverified": "Unverified"}
@@ -35,10 +35,7 @@ class Card:
 
     @property
     def naming(self) -> str:
-        name = self.reason.concept.name
-        if name is None:
-            return "no name"
-        return "manual name" if name.confidence is None else f"name confidence {name.confidence:.0%}"
+        return naming(self.reason.concept)
 
 
 @dataclass(frozen=True)

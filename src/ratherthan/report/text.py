@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from ratherthan.concepts.names import Concept
 from ratherthan.contrast.result import Contrast, Difference, NearMiss, Reason
 from ratherthan.terminal import printable
 
@@ -21,6 +22,13 @@ def proof(contrast: Contrast, layer_channels: int) -> str:
         f"takes the margin from {contrast.margin:+.2f} to {contrast.margin_after_swap:+.2f}: "
         f"the model {outcome} {contrast.prediction_after_swap}."
     )
+
+
+def naming(concept: Concept) -> str:
+    """Where its name comes from."""
+    if concept.name is None:
+        return "no name"
+    return "manual name" if concept.name.confidence is None else f"name confidence {concept.name.confidence:.0%}"
 
 
 def near_miss_name(near_miss: NearMiss) -> str:

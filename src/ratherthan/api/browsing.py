@@ -1,0 +1,230 @@
+"""A gallery for many callers at once: pages of its images, and explanations that are remembered for a while."""
+
+import math
+import secrets
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Generic, Literal, TypeVar
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from ratherthan.api.explanation import HOLDERS, Explanation
+from ratherthan.api.gallery import Gallery
+from ratherthan.concepts.catalogue import Kind
+from ratherthan.concepts.examples import crop, find_examples
+from ratherthan.concepts.names import Concept
+from ratherthan.contrast.explaining import Settings, explain_pair
+from ratherthan.contrast.heatmaps import Picture
+from ratherthan.contrast.pairs import Query, make_pair, run_queries, stored_queries
+from ratherthan.contrast.result import Method, NearMiss, Side
+from ratherthan.contrast.views import DEFAULT_VIEWS
+from ratherthan.errors import RatherthanError
+from ratherthan.images.decode import open_image
+from ratherthan.models.scores import Scores
+from ratherthan.report.overlays import smoothed, spotlight
+
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
+Order = Literal["mistakes", "closest", "surest"]
+
+KEPT_UPLOADS = 64
+_MOST_FOILS = 50
+_MOST_USES = 10
+_USAGE_SAMPLE = 128
+
+
+class NotFound(RatherthanError):
+    """An image or a concept that is not there."""
+
+
+class Recent(Generic[K, V]):
+    """The values that were used last. Safe to share between threads."""
+
+    def __init__(self, size: int) -> None:
+        self._size, self._values, self._lock = size, OrderedDict[K, V](), threading.Lock()
+
+    def get(self, key: K) -> V | None:
+        with self._lock:
+            if key in self._values:
+                self._values.move_to_end(key)
+            return self._values.get(key)
+
+    def put(self, key: K, value: V) -> V:
+        with self._lock:
+            self._values[key] = value
+            if len(self._values) > self._size:
+                self._values.popitem(last=False)
+            return value
+
+
+@dataclass(frozen=True)
+class Listing:
+    """One image of the gallery. `margin` is its best logit less its second."""
+
+    index: int
+    path: str | None
+    label: str
+    prediction: str
+    margin: float
+
+
+@dataclass(frozen=True)
+class Question:
+    """`image` is an index in the gallery, or an upload's id. `near_miss` is an index."""
+
+    image: int | str
+    foil: int | None = None
+    near_miss: int | None = None
+    settings: Settings = Settings()  # noqa: RUF009
+
+
+@dataclass(frozen=True)
+class Use:
+    """A concept's mean share of the positive relevance, in images that the model gives this class."""
+
+    prediction: str
+    share: float
+
+
+class Browser:
+    """`upload`, `explain`, `heatmaps` and `examples` may run the whole model: call them from one thread."""
+
+    def __init__(self, gallery: Gallery) -> None:
+        self.gallery, self.store, self.table = gallery, gallery.store, gallery.store.table
+        self.scores = Scores.count(gallery.classes, self.table.labels, self.table.predictions)
+        self._uploads = Recent[str, tuple[Tensor, str]](KEPT_UPLOADS)
+        self._queries = Recent[tuple[int | str, Method], Query](8)
+        self._answers = Recent[Question, tuple[Explanation, list[Concept]]](32)
+        self._usage = Recent[Kind, tuple[list[int], Tensor]](2)
+
+    def images(
+        self,
+        label: int | None = None,
+        prediction: int | None = None,
+        max_margin: float | None = None,
+        order: Order = "mistakes",
+    ) -> list[int]:
+        """Indices. The order "mistakes" has the surest mistakes first, then the closest calls."""
+        table, kept = self.table, np.ones(len(self.table), dtype=bool)
+        if label is not None:
+            kept &= table.labels == label
+        if prediction is not None:
+            kept &= table.predictions == prediction
+        if max_margin is not None:
+            kept &= table.margins <= max_margin
+        signed = np.where(table.labels == table.predictions, table.margins, -1 - table.margins)
+        key = {"mistakes": signed, "closest": table.margins, "surest": -table.margins}[order]
+        return list(table.indices[kept][np.argsort(key[kept], kind="stable")].tolist())
+
+    def listings(self, indices: Sequence[int]) -> list[Listing]:
+        table, classes = self.table, self.gallery.classes
+        return [
+            Listing(index, path, classes[table.labels[at]], classes[table.predictions[at]], float(table.margins[at]))
+            for index, path, at in zip(indices, table.paths(indices), table.places(indices), strict=True)
+        ]
+
+    def _held(self, index: int) -> list[int]:
+        if not 0 <= index <= int(self.table.indices[-1]) or index not in self.table.indices:
+            raise NotFound(f"The gallery holds no image number {index}. Choose one from its list.")
+        return [index]
+
+    def thumbnail(self, index: int) -> bytes:
+        return self.table.thumbnails(self._held(index))[0]
+
+    def upload(self, content: bytes, name: str) -> str:
+        """Keep the pixels that the model sees, in memory only, and return their id."""
+        preprocessing, id = self.store.preprocessing, f"upload-{secrets.token_hex(8)}"
+        image = open_image(content, at_least=max(preprocessing.resize, *preprocessing.size), name=name)
+        self._uploads.put(id, (preprocessing.pixels(image), name))
+        return id
+
+    def _query(self, image: int | str, method: Method) -> Query:
+        if known := self._queries.get((image, method)):
+            return known
+        source: tuple[Tensor, str | None] | None
+        if isinstance(image, int):
+            source = self.table.pixels(self._held(image))[0], self.table.paths([image])[0]
+        elif (source := self._uploads.get(image)) is None:
+            raise NotFound(
+                f"That upload is gone: the server keeps the last {KEPT_UPLOADS} while it runs. Upload it again."
+            )
+        (query,) = run_queries(self.store, [source[0]], [source[1]], DEFAULT_VIEWS if method == "verified" else 0)
+        return self._queries.put((image, method), query)
+
+    def remembered(self, question: Question) -> Explanation | None:
+        """A recent answer, whose names may be out of date."""
+        answer = self._answers.get(question)
+        return answer[0] if answer else None
+
+    def explain(self, question: Question) -> Explanation:
+        """As `Gallery.explain`. An answer is used again until a name changes, here or in another process."""
+        catalogue, settings = self.gallery.catalogue, question.settings
+        names = catalogue.concepts(kind=settings.kind)
+        if (answer := self._answers.get(question)) and answer[1] == names:
+            return answer[0]
+        donor = None if question.near_miss is None else stored_queries(self.store, self._held(question.near_miss))[0]
+        pair = make_pair(self.store, self._query(question.image, settings.method), question.foil, donor)
+        explanation = Explanation(catalogue, pair, explain_pair(catalogue, pair, settings), settings.kind)
+        return self._answers.put(question, (explanation, names))[0]
+
+    def foils(self, explanation: Explanation) -> list[int]:
+        """Other classes, best first: those of the gallery, then the model's best few that it lacks."""
+        pair, held = explanation.pair, set(np.unique(self.table.labels).tolist())
+        ranked = [number for number in pair.query.logits[0].argsort(descending=True).tolist() if number != pair.fact]
+        foils = [number for number in ranked if number in held]
+        return list(dict.fromkeys([*foils, pair.foil, *ranked[: max(0, _MOST_FOILS - len(foils))]]))
+
+    def near_misses(self, explanation: Explanation, count: int) -> list[NearMiss]:
+        """The closest correctly classified images of the foil."""
+        query = explanation.pair.query
+        found = self.store.search.closest(query.embedding, explanation.pair.foil, count=count, excluding=query.copies)
+        paths = self.table.paths([index for index, _ in found])
+        return [NearMiss(index, path, similarity) for (index, similarity), path in zip(found, paths, strict=True)]
+
+    def heatmaps(self, explanation: Explanation, ids: Sequence[int]) -> list[dict[Picture, Image.Image]]:
+        """Each concept on both images. Where it is weaker than on the image that has it, it is dimmer too."""
+        picture, pair = self.store.preprocessing.picture, explanation.pair
+        images: dict[Picture, Query] = {"query": pair.query}
+        if pair.donor is not None:
+            images["near_miss"] = pair.donor
+        strengths = {on: [*map(smoothed, explanation.heatmaps(on, ids))] for on in images}
+        lacking, drawn = {reason.concept.id for reason in explanation.lacks}, []
+        for place, id in enumerate(ids):
+            side: Side = "lacks" if id in lacking else "contains"
+            full = float(strengths[HOLDERS[side]][place].max())
+            drawn.append({on: spotlight(picture(images[on].pixels), strengths[on][place], side, full) for on in images})
+        return drawn
+
+    def concept(self, id: int, kind: Kind) -> Concept:
+        if id not in range(count := len(self.gallery.catalogue.channels(kind))):
+            raise NotFound(f"There is no concept {id}. Give a number from 0 to {count - 1}.")
+        return self.gallery.concepts.get(id, kind=kind)
+
+    def examples(self, ids: Sequence[int], kind: Kind, count: int) -> list[list[tuple[int, Image.Image]]]:
+        """For each concept, crops with the index of the image that each is from."""
+        found = find_examples(self.gallery.catalogue, [self.concept(id, kind).channels for id in ids], count)
+        return [[(example.index, crop(self.store, example)) for example in examples] for examples in found]
+
+    def uses(self, id: int, kind: Kind) -> list[Use]:
+        """The classes that rely on a concept, the most reliant first."""
+        predictions, shares = self._usage.get(kind) or self._usage.put(kind, self._measure_usage(kind))
+        best = shares[:, id].argsort(descending=True, stable=True)[:_MOST_USES].tolist()
+        return [Use(self.gallery.classes[predictions[row]], float(shares[row, id])) for row in best]
+
+    def _measure_usage(self, kind: Kind) -> tuple[list[int], Tensor]:
+        """The predicted classes, and the shares `(classes, concepts)` in an even sample of each one's images."""
+        predictions, concepts = np.unique(self.table.predictions).tolist(), self.gallery.catalogue.channels(kind)
+        owners = torch.tensor([id for id, channels in enumerate(concepts) for _ in channels])
+        members = [channel for channels in concepts for channel in channels]
+        shares = torch.zeros(len(predictions), len(concepts))
+        for row, prediction in zip(shares, predictions, strict=True):
+            indices = self.table.indices[self.table.predictions == prediction]
+            relevance = self.table.relevance(indices[:: math.ceil(len(indices) / _USAGE_SAMPLE)]).clamp(min=0)
+            by_channel = (relevance / relevance.sum(1, keepdim=True).clamp(min=1e-30)).mean(0)
+            row.index_add_(0, owners, by_channel[members])
+        return predictions, shares

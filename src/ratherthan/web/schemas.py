@@ -1,0 +1,121 @@
+"""The shapes of the JSON API, from which its OpenAPI description is made."""
+
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from ratherthan.api.browsing import Listing, Use
+from ratherthan.concepts.names import Concept
+from ratherthan.contrast.result import Method, NearMiss, Status
+
+
+class Problem(BaseModel):
+    detail: str = Field(description="The cause, then the remedy.")
+
+
+class Outcome(BaseModel):
+    label: str
+    prediction: str
+    count: int
+
+
+class GalleryInfo(BaseModel):
+    model: str
+    layer: str
+    classes: list[str]
+    images: int
+    accuracy: float
+    confusion: list[Outcome] = Field(description="The cells of the confusion matrix that are not 0.")
+
+
+class ImagePage(BaseModel):
+    total: int
+    images: list[Listing]
+
+
+class Upload(BaseModel):
+    id: str = Field(description="Stands for the image wherever an index does.")
+
+
+class ReasonInfo(BaseModel):
+    id: int
+    name: str | None
+    confidence: float | None
+    channels: list[int]
+    relevance: float
+    nearly_absent: bool
+    margin_after: float | None
+
+
+class ExplanationInfo(BaseModel):
+    """What `ratherthan explain --json` prints."""
+
+    model_config = ConfigDict(extra="allow")
+
+    image: str | None
+    fact: str
+    foil: str
+    method: Method
+    status: Status
+    layer: str
+    margin: float
+    margin_after_swap: float | None
+    prediction_after_swap: str | None
+    near_miss: NearMiss | None
+    contains: list[ReasonInfo]
+    lacks: list[ReasonInfo]
+    sentence: str
+    notes: list[str]
+    ranges: dict[str, dict[str, list[int]]] | None = None
+
+
+class Heatmaps(BaseModel):
+    """A concept drawn on both images, as data URIs."""
+
+    id: int
+    query: str
+    near_miss: str | None = None
+
+
+class Crop(BaseModel):
+    index: int = Field(description="The image that it is cut from.")
+    picture: str = Field(description="A data URI.")
+
+
+class Examples(BaseModel):
+    id: int
+    crops: list[Crop]
+
+
+class ConceptInfo(BaseModel):
+    id: int
+    name: str | None
+    confidence: float | None = Field(description="Of an automatic name.")
+    spurious: bool
+    channels: list[int]
+    uses: list[Use] = Field(description="The classes that rely on it most.")
+
+    @classmethod
+    def of(cls, concept: Concept, uses: list[Use]) -> Self:
+        name = concept.name
+        return cls(
+            id=concept.id,
+            name=name.text if name else None,
+            confidence=name.confidence if name else None,
+            spurious=concept.spurious,
+            channels=list(concept.channels),
+            uses=uses,
+        )
+
+
+class ConceptChange(BaseModel):
+    """A field that is left out stays as it is."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    name: str | None = Field(None, description="Null or empty takes the manual name away.")
+    spurious: bool | None = None
+
+
+class Command(BaseModel):
+    command: str | None = Field(description="Null while no concept is marked as spurious.")

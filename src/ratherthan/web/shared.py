@@ -1,0 +1,104 @@
+"""What the pages and the JSON API share: the open gallery, the model's queue, and the parameters of requests."""
+
+import asyncio
+import shlex
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, ParamSpec, TypeVar
+
+from fastapi import Depends, Path, Query, Request
+from pydantic import BeforeValidator
+
+from ratherthan.api.browsing import Browser, Order, Question
+from ratherthan.api.explanation import Explanation, WhatIf
+from ratherthan.api.gallery import Gallery
+from ratherthan.contrast.explaining import Settings
+from ratherthan.contrast.result import Method
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+MAX_UPLOAD = 32 * 2**20
+_UPLOADS_AT_ONCE = 4
+
+
+class Explorer:
+    """Whole passes through the model take turns. Swaps need the head only, and have a queue of their own."""
+
+    def __init__(self, gallery: Gallery) -> None:
+        self.gallery, self.browser = gallery, Browser(gallery)
+        self.receiving = asyncio.Semaphore(_UPLOADS_AT_ONCE)
+        self._model, self._head = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+
+    async def in_turn(self, function: Callable[P, R], *args: P.args, **keywords: P.kwargs) -> R:
+        return await asyncio.wrap_future(self._model.submit(function, *args, **keywords))
+
+    async def explain(self, question: Question) -> Explanation:
+        return await self.in_turn(self.browser.explain, question)
+
+    async def swap(self, question: Question, concepts: Sequence[int]) -> WhatIf:
+        explanation = self.browser.remembered(question) or await self.explain(question)
+        return await asyncio.wrap_future(self._head.submit(explanation.what_if, concepts))
+
+    def warm_up(self) -> None:
+        """Have the model ready by the first click, without holding up the first page."""
+        self._model.submit(self.browser.explain, Question(self.browser.images()[0]))
+
+    def close(self) -> None:
+        for queue in (self._model, self._head):
+            queue.shutdown(wait=False, cancel_futures=True)
+
+    def class_number(self, name: str | None) -> int | None:
+        return self.gallery.class_number(name) if name else None
+
+    def suppress_command(self, images: str = "IMAGES", out: str = "MODEL") -> str | None:
+        """For the concepts that are marked as spurious, if any are."""
+        ids = [str(concept.id) for concept in self.gallery.concepts if concept.spurious]
+        # A path that starts with a dash would be read as an option.
+        images, out = (f"./{path}" if path.startswith("-") else path for path in (images, out))
+        words = ["ratherthan", "suppress", images, "--gallery", str(self.gallery.path.resolve()), "--concept", *ids]
+        return shlex.join([*words, "--out", out]) if ids else None
+
+
+async def _explorer(request: Request) -> Explorer:
+    explorer: Explorer = request.app.state.explorer
+    return explorer
+
+
+def _blank_is_none(value: Any) -> Any:
+    """A form sends its empty fields too."""
+    return None if value == "" else value
+
+
+Open = Annotated[Explorer, Depends(_explorer)]
+
+
+async def _question(
+    explorer: Open,
+    image: Annotated[str, Path(max_length=40, description="An index in the gallery, or the id of an upload.")],
+    rather_than: Annotated[str | None, Query(description="The foil's name.")] = None,
+    near_miss: Annotated[int | None, Query(description="An index. Default: the closest.")] = None,
+    method: Method = "verified",
+    range: Literal["very_strong", "strong", "low", "very_low"] = "very_strong",
+) -> Question:
+    source = int(image) if image.isdecimal() else image
+    return Question(source, explorer.class_number(rather_than), near_miss, Settings(method, range))
+
+
+Asked = Annotated[Question, Depends(_question)]
+
+
+@dataclass(frozen=True)
+class Filters:
+    label: str | None = None
+    prediction: str | None = None
+    max_margin: Annotated[float | None, BeforeValidator(_blank_is_none), Query()] = None
+    order: Order = "mistakes"
+
+    def indices(self, explorer: Explorer) -> list[int]:
+        label, prediction = map(explorer.class_number, (self.label, self.prediction))
+        return explorer.browser.images(label, prediction, self.max_margin, self.order)
+
+
+Filtered = Annotated[Filters, Depends()]

@@ -1,0 +1,84 @@
+// Concepts: their examples, their names, and marking them as spurious.
+
+import { json, withConcepts } from "./requests.js";
+
+const EXAMPLES_AT_ONCE = 6;
+const kindOf = (element) => element.closest("[data-kind]").dataset.kind;
+
+// A few at a time, so that the first appear soon and other requests get their turn.
+export async function showExamples(main, signal) {
+  const waiting = [...main.querySelectorAll("[data-examples]")];
+  while (waiting.length) {
+    const strips = waiting.splice(0, EXAMPLES_AT_ONCE);
+    const query = { kind: kindOf(strips[0]), count: strips[0].dataset.count ?? 6 };
+    const ids = strips.map((strip) => strip.dataset.examples);
+    const found = await json(withConcepts("/api/examples", query, ids), { signal });
+    found.forEach(({ crops }, at) => strips[at].replaceChildren(...crops.map((crop) => example(strips[at], crop))));
+  }
+}
+
+function example(strip, { index, picture }) {
+  const link = Object.assign(document.createElement("a"), { href: `/images/${index}` });
+  // Only a concept's own page stops at each example, or Tab would take ages to cross a list.
+  if (!strip.dataset.count) link.tabIndex = -1;
+  const alt = `Example of concept ${strip.dataset.examples}, from image ${index}`;
+  link.append(Object.assign(new Image(), { src: picture, alt }));
+  return link;
+}
+
+// One after another, so that the last edit wins. `keepalive` lets an edit outlive its page.
+let edits = Promise.resolve();
+
+function change(element, id, fields) {
+  const address = `/api/concepts/${id}?kind=${kindOf(element)}`;
+  const headers = { "Content-Type": "application/json" };
+  const send = () => json(address, { method: "PATCH", headers, body: JSON.stringify(fields), keepalive: true });
+  return (edits = edits.then(send, send));
+}
+
+function startRenaming(form) {
+  const [input, status] = form.children;
+  input.addEventListener("keydown", (event) => event.key === "Escape" && form.reset());
+  input.addEventListener("change", async () => {
+    const typed = input.value;
+    status.textContent = "not saved";
+    const { name, confidence } = await change(form, form.dataset.id, { name: typed });
+    const unchanged = input.value === typed;
+    input.defaultValue = name ?? "";
+    if (unchanged) form.reset();
+    status.textContent = confidence === null ? (name ? "saved" : "name removed") : "back to the automatic name";
+  });
+}
+
+export function startConcepts(main) {
+  main.querySelectorAll(".rename").forEach(startRenaming);
+  const panel = main.querySelector("#suppress");
+  if (!panel) return;
+  const code = panel.querySelector("#command");
+  let latest = 0;
+
+  async function showCommand() {
+    const turn = ++latest;
+    const fields = [...new FormData(panel.querySelector("form"))].filter(([, value]) => value);
+    const { command } = await json(`/api/suppress-command?${new URLSearchParams(fields)}`);
+    if (turn !== latest) return;
+    code.textContent = command;
+    panel.hidden = !command;
+  }
+
+  panel.addEventListener("input", showCommand);
+  panel.querySelector("#copy").addEventListener("click", () => {
+    getSelection().selectAllChildren(code);
+    // navigator.clipboard is missing on plain HTTP away from loopback.
+    document.execCommand("copy");
+  });
+  for (const box of main.querySelectorAll("[data-spurious]")) {
+    box.addEventListener("change", async () => {
+      await change(box, box.dataset.spurious, { spurious: box.checked }).catch((error) => {
+        box.checked = !box.checked;
+        throw error;
+      });
+      await showCommand();
+    });
+  }
+}

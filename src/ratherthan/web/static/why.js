@@ -1,0 +1,93 @@
+// The explanation's page: heatmaps on both images, and swaps.
+
+import { json, withConcepts } from "./requests.js";
+
+// Long enough that a pointer on its way elsewhere does not start the model.
+const DWELL_MS = 200;
+
+export async function startExplanation(main, signal) {
+  const why = main.querySelector("#why");
+  if (!why) return;
+  const ask = (what, ids) => json(withConcepts(`${why.dataset.api}/${what}`, why.dataset.question, ids), { signal });
+  if (why.querySelector(".swapper")) startSwaps(why, ask);
+  await startHeatmaps(why, ask);
+}
+
+async function startHeatmaps(why, ask) {
+  const photos = [...why.querySelectorAll(".photo img")];
+  const plain = photos.map((photo) => photo.src);
+  const heatmaps = new Map();
+  const cards = [...why.querySelectorAll(".concept")];
+  const requested = new Set(cards.map((card) => card.dataset.concept));
+  let current, timer;
+
+  function draw() {
+    const found = heatmaps.get(current?.dataset.concept);
+    const sources = found ? [found.query, found.near_miss] : plain;
+    photos.forEach((photo, place) => (photo.src = sources[place]));
+    for (const card of cards) card.classList.toggle("shown", card === current);
+  }
+
+  async function load(ids) {
+    for (const found of await ask("heatmaps", ids)) heatmaps.set(String(found.id), found);
+    draw();
+  }
+
+  function show(element) {
+    if (element === current) return;
+    current = element;
+    draw();
+    clearTimeout(timer);
+    const id = element?.dataset.concept;
+    if (id && !requested.has(id)) timer = setTimeout(() => requested.add(id) && load([id]), DWELL_MS);
+  }
+
+  for (const name of ["pointerover", "focusin"]) {
+    why.addEventListener(name, (event) => show(event.target.closest("[data-concept]")));
+  }
+  // A finger leaves as soon as it lifts, and its choice should stay.
+  why.addEventListener("pointerleave", (event) => event.pointerType === "touch" || show(null));
+  why.addEventListener("focusout", () => show(null));
+
+  if (cards.length) await load(requested);
+  for (const card of cards) {
+    const picture = card.querySelector(".heatmap img");
+    picture.src = heatmaps.get(card.dataset.concept)[card.matches(".lacks") ? "near_miss" : "query"];
+    picture.hidden = false;
+  }
+}
+
+function startSwaps(why, ask) {
+  const boxes = [...why.querySelectorAll("[name=swap]")];
+  const part = (selector) => why.querySelector(selector);
+  let latest = 0;
+
+  async function update() {
+    const ids = boxes.filter((box) => box.checked).map((box) => box.value);
+    const address = new URL(location);
+    if (ids.length) address.searchParams.set("swap", ids.join("-"));
+    else address.searchParams.delete("swap");
+    history.replaceState(null, "", address);
+
+    const turn = ++latest;
+    const { margin, prediction } = await ask("swap", ids);
+    if (turn !== latest) return;
+    part("#swapped").textContent = `${ids.length || "Nothing"} swapped`;
+    part("#says").textContent = prediction;
+    part("#says").className = prediction === why.dataset.fact ? "contains" : "lacks";
+    part("#margin").textContent = `${margin < 0 ? "" : "+"}${margin.toFixed(2)}`;
+    const place = 50 + (40 * margin) / (Number(why.dataset.margin) || 1);
+    part(".gauge").style.setProperty("--at", `${Math.max(0, Math.min(100, place))}%`);
+  }
+
+  function tick(isTicked) {
+    for (const box of boxes) box.checked = isTicked(box);
+    update();
+  }
+
+  why.addEventListener("change", update);
+  part("#swap-all").addEventListener("click", () => tick((box) => box.matches("[data-listed]")));
+  part("#swap-none").addEventListener("click", () => tick(() => false));
+  const saved = new URL(location).searchParams.get("swap")?.split("-");
+  if (saved) tick((box) => saved.includes(box.value));
+}

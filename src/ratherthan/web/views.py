@@ -1,0 +1,131 @@
+"""The explorer's pages. They are drawn here, and explorer.js makes them respond."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import asdict
+from functools import cache
+from typing import Annotated, Any
+from urllib.parse import urlencode
+
+from fastapi import APIRouter, Query
+from fastapi.responses import HTMLResponse
+from jinja2 import ChoiceLoader, Environment, PackageLoader
+
+from ratherthan.concepts.catalogue import Kind
+from ratherthan.contrast.paper import RANGES
+from ratherthan.report.pages import environment
+from ratherthan.report.text import naming
+from ratherthan.web.shared import MAX_UPLOAD, Asked, Explorer, Filtered, Open
+
+_IMAGES_A_PAGE, _CONCEPTS_A_PAGE, _NEAR_MISSES = 60, 48, 8
+
+router = APIRouter(include_in_schema=False)
+PageNumber = Annotated[int, Query(ge=1, alias="page")]
+
+
+def address(path: str, base: dict[str, Any] | None = None, **changes: Any) -> str:
+    given = {name: value for name, value in ((base or {}) | changes).items() if value not in (None, "")}
+    return f"{path}?{urlencode(given)}" if given else path
+
+
+def _options(values: Iterable[str], space: str = " ") -> list[tuple[str, str]]:
+    """For a `select` element: each value, and its text."""
+    return [(value, value.replace(space, " ")) for value in values]
+
+
+@cache
+def _templates() -> Environment:
+    loaders = [PackageLoader(package) for package in ("ratherthan.web", "ratherthan.report")]
+    return environment().overlay(loader=ChoiceLoader(loaders))
+
+
+def page(template: str, explorer: Explorer, status: int = 200, **context: Any) -> HTMLResponse:
+    context |= {
+        "gallery": explorer.gallery,
+        "max_upload": MAX_UPLOAD,
+        "address": address,
+        "options": _options,
+        "naming": naming,
+    }
+    return HTMLResponse(_templates().get_template(template).render(context).encode(errors="backslashreplace"), status)
+
+
+@router.get("/")
+def gallery_page(explorer: Open, filters: Filtered, number: PageNumber = 1) -> HTMLResponse:
+    browser, classes, indices = explorer.browser, explorer.gallery.classes, filters.indices(explorer)
+    pages = max(1, math.ceil(len(indices) / _IMAGES_A_PAGE))
+    number = min(number, pages)
+    return page(
+        "gallery.html",
+        explorer,
+        filters=asdict(filters),
+        labels=[classes[label] for label in sorted(set(browser.table.labels.tolist()))],
+        predictions=[classes[prediction] for prediction in sorted(set(browser.table.predictions.tolist()))],
+        scores=browser.scores,
+        cell_address=lambda label, prediction: address("/", label=classes[label], prediction=classes[prediction]),
+        total=len(indices),
+        images=browser.listings(indices[(number - 1) * _IMAGES_A_PAGE : number * _IMAGES_A_PAGE]),
+        number=number,
+        pages=pages,
+    )
+
+
+@router.get("/images/{image}")
+async def explanation_page(explorer: Open, question: Asked) -> HTMLResponse:
+    def drawn() -> HTMLResponse:
+        browser, settings = explorer.browser, question.settings
+        explanation = browser.explain(question)
+        asked = {
+            "rather_than": None if question.foil is None else explanation.foil,
+            "method": None if settings.method == "verified" else settings.method,
+            "range": None if settings.range == RANGES[0] else settings.range,
+            "near_miss": question.near_miss,
+        }
+        listed = {reason.concept.id for reason in explanation.contrast.reasons}
+        groups = explorer.gallery.concepts if explanation.kind == "groups" else ()
+        return page(
+            "why.html",
+            explorer,
+            image=question.image,
+            asked=asked,
+            ranges=RANGES,
+            kind=explanation.kind,
+            sheet=explanation.outline(),
+            foils=[explorer.gallery.classes[foil] for foil in browser.foils(explanation)],
+            near_misses=browser.near_misses(explanation, _NEAR_MISSES),
+            others=[concept for concept in groups if concept.id not in listed],
+        )
+
+    return await explorer.in_turn(drawn)
+
+
+@router.get("/concepts")
+def concepts_page(explorer: Open, kind: Kind = "groups", number: PageNumber = 1) -> HTMLResponse:
+    concepts = explorer.gallery.catalogue.concepts(kind=kind)
+    pages = math.ceil(len(concepts) / _CONCEPTS_A_PAGE)
+    number = min(number, pages)
+    shown = concepts[(number - 1) * _CONCEPTS_A_PAGE : number * _CONCEPTS_A_PAGE]
+    uses = [explorer.browser.uses(concept.id, kind) for concept in shown]
+    return page(
+        "concepts.html",
+        explorer,
+        kind=kind,
+        concepts=zip(shown, uses, strict=True),
+        scale=max(first.share for first, *_ in uses),
+        command=explorer.suppress_command(),
+        number=number,
+        pages=pages,
+    )
+
+
+@router.get("/concepts/{id}")
+def concept_page(explorer: Open, id: int, kind: Kind = "groups") -> HTMLResponse:
+    return page(
+        "concept.html",
+        explorer,
+        kind=kind,
+        concept=explorer.browser.concept(id, kind),
+        uses=explorer.browser.uses(id, kind),
+        count=len(explorer.gallery.catalogue.channels(kind)),
+        command=explorer.suppress_command(),
+    )
