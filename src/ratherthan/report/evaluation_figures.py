@@ -31,7 +31,7 @@ _STRENGTHS = {
     "jpeg": "JPEG quality",
 }
 _SIZE = (6.2, 3.8)
-_SWEEP_COLUMNS = 3
+_SWEEP_COLUMNS = 4
 
 
 @dataclass(frozen=True)
@@ -110,12 +110,11 @@ def length_plots(statistics: Json, lengths: Lengths) -> Iterator[tuple[str, Plot
     """By condition."""
     for place, condition in enumerate(statistics["r2"], 1):
         original, altered = matched(lengths, condition)
-        if len(original):
-            title = _label(condition_title(condition))
-            series = {"Original": (original, BLUE), "Altered": (altered, ORANGE)}
-            slug = re.sub(r"[^a-z0-9.]+", "-", condition.lower())[:40]
-            name = f"{_PAPER_FIGURES.get(condition, f'alteration{place}')}_{slug}"
-            yield condition, _plot(name, partial(_boxes, f"{title} (n = {len(original):,})", series))
+        title = _label(condition_title(condition))
+        series = {"Original": (original, BLUE), "Altered": (altered, ORANGE)}
+        slug = re.sub(r"[^a-z0-9.]+", "-", condition.lower())[:40]
+        name = f"{_PAPER_FIGURES.get(condition, f'alteration{place}')}_{slug}"
+        yield condition, _plot(name, partial(_boxes, f"{title} (n = {len(original):,})", series))
 
 
 def other_plots(statistics: Json, lengths: Lengths) -> Iterator[Plot]:
@@ -129,4 +128,4 @@ def other_plots(statistics: Json, lengths: Lengths) -> Iterator[Plot]:
         yield _plot("faithfulness", partial(_swaps, statistics["methods"]))
     if kinds := len(statistics.get("sweep", ())):
         rows, columns = math.ceil(kinds / _SWEEP_COLUMNS), min(kinds, _SWEEP_COLUMNS)
-        yield _plot("sweep", partial(_sweep, statistics, rows, columns), (max(6.2, 3 * columns), 0.6 + 2.2 * rows))
+        yield _plot("sweep", partial(_sweep, statistics, rows, columns), (max(6.2, 2.7 * columns), 0.6 + 2.3 * rows))

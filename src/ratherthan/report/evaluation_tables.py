@@ -67,17 +67,22 @@ def shifts(tests: Json) -> Cells:
     return rows
 
 
+def _completeness(swaps: Json) -> str:
+    return with_interval(swaps["completeness"], swaps["completeness_ci"], ".0%")
+
+
 def methods(statistics: Json) -> Cells:
     def column(found: Json) -> dict[str, str]:
-        ordered, random = found["in_order"], found["at_random"]
+        ordered, random, channels = found["in_order"], found["at_random"], found["random_channels"]
         return {
             "Median length, concepts": number(found["length"]["concepts"], "g"),
             "Median channels covered": number(found["length"]["channels"], "g"),
             "Flips": share(found["flips"]),
-            "Flips, random concepts": number(random["flips"], ".0%"),
-            "Completeness": with_interval(ordered["completeness"], ordered["completeness_ci"], ".0%"),
-            "Completeness, random concepts": with_interval(random["completeness"], random["completeness_ci"], ".0%"),
-            "Mean channels, chosen / random": f"{ordered['mean_channels']:.1f} / {random['mean_channels']:.1f}",
+            "Flips, as many random concepts": number(random["flips"], ".0%"),
+            "Flips, as many random channels": number(channels["flips"], ".0%"),
+            "Completeness": _completeness(ordered),
+            "Completeness, as many random concepts": _completeness(random),
+            "Completeness, as many random channels": _completeness(channels),
             "Overlap of different images (floor)": number(found["overlap_floor"]),
         }
 
@@ -89,9 +94,8 @@ def range_swaps(statistics: Json) -> Cells:
     rows = [["Range swapped", "Mean channels", "Flips", "Completeness", "For each channel"]]
     for name, found in statistics["range_swaps"].items():
         covered, channels = found["completeness"], found["mean_channels"]
-        whole = with_interval(covered, found["completeness_ci"], ".0%")
         each = number(covered / channels if channels else None, ".2%")
-        rows.append([spaced(name), number(channels, ".1f"), number(found["flips"], ".0%"), whole, each])
+        rows.append([spaced(name), number(channels, ".1f"), number(found["flips"], ".0%"), _completeness(found), each])
     return rows
 
 

@@ -75,10 +75,10 @@ def _controls(statistics: Json) -> Iterator[str]:
             for name, test in tests.items()
             if significant(test["p_holm"])
         }
-        rise = "" if (part := random["share_of_rise"]) is None else f" gives {part:.0%} of the rise, and"
+        rise = "" if (part := random["share_of_rise"]) is None else f" The random image gives {part:.0%} of the rise."
         if any(test["p"] is not None for test in tests.values()):
             outcome = f"the near miss's explanations are {_grouped(found)}" if found else "no range differs clearly"
-            yield f"A random foil image{rise} is the second control: against it, {outcome}."
+            yield f"Compared with a random image of the foil, {outcome}.{rise}"
 
 
 def _grouped(verdicts: dict[str, str]) -> str:
@@ -109,13 +109,17 @@ def _stability(statistics: Json, condition: str) -> str:
 
 def _faithfulness(method: str, found: Json) -> str:
     test, length = found["in_order_minus_random"], found["length"]
-    versus = ("more than" if test["difference"] > 0 else "less than") if significant(test["p"]) else "against"
-    doubt = "" if significant(test["p"]) else ", which is no clear difference"
+    chosen, random, channels = (found[key]["completeness"] for key in ("in_order", "at_random", "random_channels"))
+    versus = ("less" if test["difference"] > 0 else "more") if significant(test["p"]) else "not clearly different"
+    size, chance = f"{length['concepts']:g} channels", f"As many random ones close {random:z.0%}, which is {versus}."
+    if method == "verified":
+        size = f"{length['concepts']:g} concepts ({length['channels']:g} channels)"
+        chance = (
+            f"As many random concepts close {random:z.0%}, which is {versus}; as many random channels, {channels:z.0%}."
+        )
     return (
         f"With {_METHODS[method]}, the swap flips {found['flips']['share']:.0%} of the decisions, at a median length "
-        f"of {length['concepts']:g} ({length['channels']:g} channels). It closes "
-        f"{found['in_order']['completeness']:z.0%} of the margin gap, {versus} the "
-        f"{found['at_random']['completeness']:z.0%} of as many random concepts{doubt}."
+        f"of {size}. It closes {chosen:z.0%} of the margin gap. {chance}"
     )
 
 
@@ -124,15 +128,27 @@ def _span(values: Iterable[float | None], form: str) -> str | None:
     return " to ".join(dict.fromkeys(number(end(known), form) for end in (min, max))) if known else None
 
 
+def _floor(conditions: Json, floor: float | None) -> str:
+    if floor is None:
+        return ""
+    doubtful = [
+        condition_title(name)
+        for name, one in conditions.items()
+        if one["overlap"] is not None and (one["overlap_ci"] or [one["overlap"]])[0] <= floor
+    ]
+    caution = f", and under {_listed(doubtful)} the overlap is not clearly above that" if doubtful else ""
+    return f" Different images overlap by {floor:.2f}{caution}."
+
+
 def _robustness(statistics: Json) -> Iterator[str]:
     for method, title in _METHODS.items():
-        found = [statistics["conditions"][condition][method] for condition in statistics["r2"]]
-        if holds := _span((one["holds"]["share"] for one in found), ".0%"):
-            floor = statistics["methods"][method]["overlap_floor"]
-            beside = "" if floor is None else f"; different images overlap by {floor:.2f}"
+        found = {condition: statistics["conditions"][condition][method] for condition in statistics["r2"]}
+        if holds := _span((one["holds"]["share"] for one in found.values()), ".0%"):
+            overlaps = _span((one["overlap"] for one in found.values()), ".2f")
+            beside = _floor(found, statistics["methods"][method]["overlap_floor"])
             yield (
                 f"Under the tested alterations, explanations by {title} hold for {holds} of the images that keep their "
-                f"class, and their concepts overlap by {_span((one['overlap'] for one in found), '.2f')}{beside}."
+                f"class, and their concepts overlap by {overlaps}.{beside}"
             )
     swept = [step["condition"] for steps in statistics["sweep"].values() for step in steps]
     changes = {name: statistics["conditions"][name]["prediction_changes"]["share"] for name in swept}

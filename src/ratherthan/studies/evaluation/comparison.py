@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
 from statistics import fmean
 
 import numpy as np
@@ -36,13 +35,15 @@ class Swapped:
 class Outcome:
     """One method on one query.
 
-    `random` is the mean over random orders of all concepts, cut to the explanation's length. `gap` is the
-    query's margin minus the near miss's. `copies` are by condition.
+    `random` is the mean over random orders of all concepts, cut to the explanation's length. Concepts differ in
+    size, so `random_channels` swaps as many random channels, in one step. `gap` is the query's margin minus the
+    near miss's. `copies` are by condition.
     """
 
     explained: Explained
     ordered: Swapped
     random: Swapped
+    random_channels: Swapped
     gap: float
     copies: Mapping[str, Altered]
 
@@ -99,8 +100,12 @@ def compare(
             name: Altered(explained, classes[predictions[at]], classes[swapped[at]], concepts_of_copy(method, at))
             for at, name in enumerate(conditions)
         }
-        chance = _at_random(pair, swaps, catalogue.channels(Settings(method).kind), len(contrast.reasons), random)
-        outcomes[method] = Outcome(explained, _in_order(contrast), chance, gap, copies)
+        concepts, channels = catalogue.channels(Settings(method).kind), catalogue.channels("channels")
+        by_concept = _at_random(pair, swaps, concepts, range(len(contrast.reasons) + 1), random)
+        by_channel = (
+            by_concept if method == "paper" else _at_random(pair, swaps, channels, (0, explained.channels), random)
+        )
+        outcomes[method] = Outcome(explained, _in_order(contrast), by_concept, by_channel, gap, copies)
     return Comparison(trial.index, outcomes, _whole_ranges(pair, swaps, contrasts["paper"]))
 
 
@@ -114,13 +119,14 @@ def _in_order(contrast: Contrast) -> Swapped:
 
 
 def _at_random(
-    pair: Pair, swaps: Swaps, concepts: Sequence[Channels], length: int, random: np.random.Generator
+    pair: Pair, swaps: Swaps, concepts: Sequence[Channels], counts: Sequence[int], random: np.random.Generator
 ) -> Swapped:
-    orders = [random.permutation(len(concepts))[:length].tolist() for _ in range(RANDOM_ORDERS)]
-    prefixes = [list(accumulate((concepts[id] for id in order), initial=())) for order in orders]
-    logits = swaps.logits([channels for steps in prefixes for channels in steps]).view(RANDOM_ORDERS, length + 1, -1)
+    """Each step swaps the first so many concepts of a random order."""
+    orders = [random.permutation(len(concepts)).tolist() for _ in range(RANDOM_ORDERS)]
+    prefixes = [[[c for id in order[:count] for c in concepts[id]] for count in counts] for order in orders]
+    logits = swaps.logits([channels for steps in prefixes for channels in steps]).view(RANDOM_ORDERS, len(counts), -1)
     return Swapped(
-        tuple(_margins(pair, logits).mean(0).tolist()),
+        tuple(_margins(pair, logits).double().mean(0).tolist()),
         fmean(len(steps[-1]) for steps in prefixes),
         fmean((logits[:, -1].argmax(1) == pair.foil).tolist()),
     )

@@ -76,7 +76,7 @@ def anova(table: Values, seed: int) -> Json:
 def paired(first: Values, second: Values) -> Json:
     """The paired t-test of `first` minus `second`, with Cohen's d_z."""
     differences = first - second
-    found: Json = {"n": len(differences), "difference": float(differences.mean()) if len(differences) else None}
+    found: Json = {"n": len(differences), "difference": float(differences.mean())}
     if not varies(differences):
         return found | dict.fromkeys(("ci", "t", "p", "d_z"))
     result = stats.ttest_rel(first, second)

@@ -16,14 +16,14 @@ ORIGINAL = "original"
 CONTROLS = ("random_foil", "shuffled")
 COLUMNS = ("image", "condition", *RANGES)
 
-# By condition, then by image: the length in each range.
+# By condition, then by image: the length in each range. Every image has an original.
 Lengths = dict[str, dict[str, tuple[int, ...]]]
 
 _WHOLE = re.compile(r"\+?(\d{1,9})(?:[.,]0{1,2}|[.,]0{4,})?", re.ASCII)
 
 
-def image_order(image: str) -> tuple[float, str]:
-    return (float(image) if image.isdecimal() else math.inf, image)
+def _image_order(image: str) -> tuple[float, str]:
+    return float(image) if image.isdecimal() else math.inf, image
 
 
 def alterations_in(lengths: Lengths) -> list[str]:
@@ -40,6 +40,7 @@ def read_lengths(path: Path) -> Lengths:
     """Rows are paired by their image, so their order does not matter."""
     lengths: Lengths = {}
     spellings: dict[str, str] = {}
+    first_lines: dict[str, int] = {}
     for row in read_table(path, dict.fromkeys(COLUMNS, ())):
         place = f"{path}, line {row.line}"
         if not row["image"] or not row["condition"]:
@@ -49,10 +50,17 @@ def read_lengths(path: Path) -> Lengths:
         condition = spellings.setdefault(row["condition"].casefold(), _condition(row["condition"]))
         if image in lengths.setdefault(condition, {}):
             raise RatherthanError(f"{place}: image {image!r} has a second {condition!r} row. Remove one of them.")
+        first_lines.setdefault(image, row.line)
         lengths[condition][image] = tuple(_length(row, name, place) for name in RANGES)
     if ORIGINAL not in lengths:
         raise RatherthanError(f"{path} has no row whose condition is {ORIGINAL!r}. Give the unaltered images that one.")
-    return {name: {image: rows[image] for image in sorted(rows, key=image_order)} for name, rows in lengths.items()}
+    for image, line in first_lines.items():
+        if image not in lengths[ORIGINAL]:
+            raise RatherthanError(
+                f"{path}, line {line}: image {image!r} has no row whose condition is {ORIGINAL!r}. "
+                "Check the spelling of both, or remove the image's rows."
+            )
+    return {name: {image: rows[image] for image in sorted(rows, key=_image_order)} for name, rows in lengths.items()}
 
 
 def _condition(text: str) -> str:

@@ -14,12 +14,8 @@ _FEW_IMAGES = 20
 
 def matched(lengths: Lengths, condition: str) -> tuple[Values, Values]:
     """The original lengths and that condition's, each `(images, ranges)`, of the images that have both."""
-    images = [image for image in lengths[ORIGINAL] if image in lengths[condition]]
-    original, other = (
-        np.array([lengths[name][image] for image in images], float).reshape(-1, len(RANGES))
-        for name in (ORIGINAL, condition)
-    )
-    return original, other
+    rows = lengths[condition]
+    return np.array([lengths[ORIGINAL][image] for image in rows], float), np.array([*rows.values()], float)
 
 
 def _correct(tests: list[Json], key: str) -> None:
@@ -64,11 +60,10 @@ def _control(original: Values, control: Values, seed: int) -> Json:
 
 
 def _shift(original: Values, altered: Values, tolerance: float) -> Json:
-    before, after = (float(values.mean()) if len(values) else None for values in (original, altered))
-    bound = tolerance * (before or 0)
+    bound = tolerance * float(original.mean())
     return inference.paired(original, altered) | {
-        "mean_original": before,
-        "mean_altered": after,
+        "mean_original": float(original.mean()),
+        "mean_altered": float(altered.mean()),
         "bound": bound,
         "p_equivalence": inference.equivalence(original - altered, bound),
     }
@@ -106,22 +101,19 @@ def _notes(lengths: Lengths, r1: Json, r2: Json) -> list[str]:
     if count > 1 and r1["anova"]["F"] is None:
         notes.append("Every image has the same lengths. Without variance there is no ANOVA.")
     for condition, rows in lengths.items():
-        if unpaired := len(rows.keys() ^ lengths[ORIGINAL].keys()):
-            notes.append(f"Left out of the tests of {condition}, for lack of that row or the original: {unpaired}.")
+        if len(rows) < count:
+            notes.append(f"{condition} has rows for {len(rows)} of the {count} images. Its tests use only those.")
     for condition, tests in r2.items():
         if flat := [name.replace("_", " ") for name, test in tests.items() if test["n"] > 1 and test["t"] is None]:
             notes.append(f"No t-test for {condition} ({', '.join(flat)}): the differences have no variance.")
-        if count > 1 and tests[RANGES[0]]["n"] < 2:
-            notes.append(f"No t-test for {condition}: fewer than two images have both that row and the original.")
     return notes
 
 
 def length_statistics(lengths: Lengths, *, tolerance: float, seed: int) -> Json:
     r1, r2 = by_range(matched(lengths, ORIGINAL)[0], seed), under_alteration(lengths, tolerance)
-    controls = {name: matched(lengths, name) for name in CONTROLS if name in lengths}
     return {
         "r1": r1,
-        "controls": {name: _control(*tables, seed) for name, tables in controls.items() if len(tables[0])},
+        "controls": {name: _control(*matched(lengths, name), seed) for name in CONTROLS if name in lengths},
         "r2": r2,
         "notes": _notes(lengths, r1, r2),
     }

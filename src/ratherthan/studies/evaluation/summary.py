@@ -102,6 +102,7 @@ def _method(outcomes: Sequence[Outcome]) -> Json:
         "overlap_floor": measures.overlap_floor(explanations),
         "in_order": _swaps(outcomes, ordered),
         "at_random": _swaps(outcomes, random),
+        "random_channels": _swaps(outcomes, [one.random_channels for one in outcomes]),
         "in_order_minus_random": inference.paired(_curves(outcomes, ordered)[:, -1], _curves(outcomes, random)[:, -1]),
     }
 
