@@ -1,5 +1,6 @@
 """Writing so that a crash leaves the old content or the new, never a part, and nothing is lost unasked."""
 
+import glob
 import json
 import os
 import shutil
@@ -85,6 +86,8 @@ def replacing_folder(folder: Path) -> Iterator[Path]:
         if folder.exists():
             folder.rename(old)
         scratch.rename(folder)
-        shutil.rmtree(old, ignore_errors=True)
+        # The old folder, and what killed runs left behind.
+        for leftover in folder.parent.glob(f".{glob.escape(folder.name)}.????????.partial"):
+            shutil.rmtree(leftover, ignore_errors=True)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from ratherthan.errors import RatherthanError
 from ratherthan.images.preprocessing import ImageLike
 from ratherthan.models.classifier import MANIFEST, Classifier
-from ratherthan.models.devices import HalvingBatches, pick_device
+from ratherthan.models.devices import HalvingBatches, default_batch_size, pick_device
 from ratherthan.models.layers import default_layer, list_layers, unknown_layer
 from ratherthan.models.loading import ModelLike, ModelOptions, load_classifier, open_module
 from ratherthan.models.modules import snapshot
@@ -49,7 +49,7 @@ class ConceptModel:
         ):
             raise unknown_layer(layer, (name for name, _ in model.named_modules() if name))
         self._layer, self._device = layer, pick_device(device)
-        self._batches = HalvingBatches(32 if self._device.type == "cpu" else 128)
+        self._batches = HalvingBatches(default_batch_size(self._device))
 
         @lru_cache(maxsize=4)
         def prepared(shape: tuple[int, ...] | None) -> tuple[Classifier, Attribution]:

@@ -17,10 +17,11 @@ from ratherthan.api.classes import classes_from_labels
 from ratherthan.api.gallery import Gallery
 from ratherthan.concepts.fitting import fit_groups
 from ratherthan.concepts.groups import read_groups, write_groups
+from ratherthan.concepts.vocabulary import read_vocabulary
 from ratherthan.errors import RatherthanError
 from ratherthan.images.decode import UnreadableImage
 from ratherthan.images.sources import ImageSet, read_images
-from ratherthan.models.devices import pick_device
+from ratherthan.models.devices import HalvingBatches, default_batch_size, pick_device
 from ratherthan.models.loading import ModelLike, ModelOptions, load_classifier, numbered_classes
 from ratherthan.relevance.attribution import Relevance, check_relevance
 from ratherthan.store.gallery import Store, attribution_for
@@ -60,7 +61,8 @@ def index(
     **options: Unpack[ModelOptions],
 ) -> Gallery:
     """Index the images, or bring the gallery at `out` up to date with them. See docs/reference.md."""
-    found, place = read_images(images), pick_device(device)
+    # On a cluster, `device` is the workers'. This machine only groups the channels.
+    found, place = read_images(images), pick_device(device if ray is None else "auto")
     labels = found.labels()
     if len(set(labels)) < 2:
         raise RatherthanError(
@@ -74,6 +76,9 @@ def index(
             layer, relevance = layer or earlier.layer, relevance or earlier.relevance
     relevance = relevance or "lrp"
     check_relevance(relevance)
+    if vocabulary is not None:
+        read_vocabulary(vocabulary)
+    batch_size = HalvingBatches(default_batch_size(place) if batch_size is None else batch_size).size
 
     hook_at = relevance == "gradient" and (layer or True)
     classifier = load_classifier(model, options, example=first_tensor(found), hook_at=hook_at)
@@ -92,12 +97,12 @@ def index(
     is_temporary = folder is None
     folder = folder or Path(tempfile.mkdtemp(prefix="ratherthan-"))
     cleanup = partial(shutil.rmtree, folder, ignore_errors=True)
-    batch_size = (32 if place.type == "cpu" else 128) if batch_size is None else batch_size
     worker: Worker = partial(write_rows, folder, Recorder(attribution, classifier.preprocessing, batch_size), found)
     if ray is not None:
-        from ratherthan.store.cluster import on_cluster
+        from ratherthan.store.cluster import check_cluster, on_cluster
 
-        worker = on_cluster(ray, folder, classifier, found, batch_size, str(device))
+        check_cluster(classifier)
+        worker = on_cluster(ray, folder, found, batch_size, str(device))
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with sole_writer(folder):

@@ -102,7 +102,8 @@ def fit_groups(store: Store, seed: int = 0) -> Groups:
     channels = store.manifest.channels
     count = group_count(len(np.unique(store.table.labels)), channels)
     indices = _sample_indices(store.table, _IMAGES_PER_GROUP * max(32, count), seed)
-    sample, is_rectified = _sample(store, indices, seed), store.split.is_rectified
+    sample = _sample(store, indices, seed)
+    is_rectified = store.split.is_rectified or bool(sample.responses.min() >= 0)
     # The root keeps a few very strong responses from deciding a correlation.
     responses = sample.responses.clamp(min=0).sqrt() if is_rectified else sample.responses
     centres = responses.mean(0)

@@ -47,6 +47,10 @@ def recording(device: torch.device) -> Iterator[None]:
         yield
 
 
+def default_batch_size(device: torch.device) -> int:
+    return 32 if device.type == "cpu" else 128
+
+
 class HalvingBatches:
     """Applies a function to items in batches, which are halved for good when the device runs out of memory."""
 

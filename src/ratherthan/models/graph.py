@@ -134,19 +134,19 @@ class Graph:
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
         values: dict[str, Any] = {**self.weights, **dict(zip(self.inputs, inputs, strict=True))}
-
-        def resolve(argument: Any) -> Any:
-            kind = type(argument)
-            if kind is Ref:
-                return values[argument.name]
-            if kind is list:
-                return [resolve(item) for item in argument]
-            if kind is Batch:
-                return argument.times * len(inputs[0])
-            return inputs[0].device if kind is Device else argument
-
         for node, spent in zip(self.nodes, self._spent_after, strict=True):
-            values[node.name] = node.call(**{key: resolve(value) for key, value in node.args.items()})
+            values[node.name] = node.call(**{key: _resolve(value, values, inputs[0]) for key, value in node.args.items()})
             for name in spent:
                 del values[name]
         return [values[name] for name in self.outputs]
+
+
+def _resolve(argument: Any, values: Mapping[str, Any], batch: Tensor) -> Any:
+    kind = type(argument)
+    if kind is Ref:
+        return values[argument.name]
+    if kind is list:
+        return [_resolve(item, values, batch) for item in argument]
+    if kind is Batch:
+        return argument.times * len(batch)
+    return batch.device if kind is Device else argument

@@ -2,6 +2,7 @@
 
 import operator
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -29,7 +30,7 @@ def import_program(program: ExportedProgram, *, output: int, prefix: str) -> Gra
             weights[name] = torch.as_tensor(program.constants[spec.target]).detach()
         values[spec.arg.name] = Ref(name)
     source = next(node for node in program.graph.nodes if values.get(node.name) == Ref(INPUT))
-    fixed_batch = size if isinstance(size := source.meta["val"].shape[0], int) else None
+    fixed_batch = size if isinstance(size := _size(source.meta["val"].shape[0]), int) else None
     translator = _Translator(values, fixed_batch)
     for node in program.graph.nodes:
         if node.op == "call_function":
@@ -75,7 +76,7 @@ class _Translator:
             if str(producer.target.__name__).partition(".")[0] in _WITH_STATISTICS:
                 self.values[node.name] = source
             else:
-                self.emit(node.name, GETITEM, {"self": source, "index": index}, result, None)
+                self.emit(node.name, GETITEM, {"self": source, "index": index}, getattr(result, "shape", None), None)
             return
         if not isinstance(node.target, torch._ops.OpOverload):
             raise ValueError(f"it uses {getattr(node.target, '__name__', node.target)}")
@@ -88,14 +89,14 @@ class _Translator:
             self.values[node.name] = args["self"]
             return
         result = result[0] if kind in _WITH_STATISTICS else result
-        self.emit(node.name, *self.canonical(node, op, args, result), result, node.target)
+        self.emit(node.name, *self.canonical(node, op, args, result), getattr(result, "shape", None), node.target)
 
-    def emit(self, name: str, op: str, args: dict[str, Any], result: Any, target: Any) -> Ref:
-        shape = tuple(map(_size, result.shape)) if isinstance(result, Tensor) else None
+    def emit(self, name: str, op: str, args: dict[str, Any], sizes: Sequence[int] | None, target: Any) -> Ref:
+        shape = None if sizes is None else tuple(map(_size, sizes))
         is_signal = bool(self.signals.intersection(Node(name, op, args, shape, target).refs))
-        if self.fixed_batch and shape and shape[0] and (is_signal or op == "expand.default"):
+        if self.fixed_batch and shape and isinstance(shape[0], int) and (is_signal or op == "expand.default"):
             # A program of fixed batch size is taken to keep images on axis 0. The caller checks the result.
-            times, rest = divmod(result.shape[0], self.fixed_batch)
+            times, rest = divmod(shape[0], self.fixed_batch)
             shape = shape if rest else (Batch(times), *shape[1:])
             args = args | {key: list(shape) for key in ("shape", "size") if key in args}
         if is_signal:
@@ -122,7 +123,7 @@ class _Translator:
             return "layer_norm.default", args
         if kind == "addmm" and args["alpha"] == args["beta"] == 1:
             matrix: Any = node.args[2]
-            weight = self.emit(f"{node.name}_t", "t.default", {"self": args["mat2"]}, matrix.meta["val"].T, None)
+            weight = self.emit(f"{node.name}_t", "t.default", {"self": args["mat2"]}, matrix.meta["val"].shape[::-1], None)
             return "linear.default", {"input": args["mat1"], "weight": weight, "bias": args["self"]}
         if kind == "convolution" and not args["transposed"] and result.ndim == 4:
             return "conv2d.default", {k: v for k, v in args.items() if k not in ("transposed", "output_padding")}
@@ -137,7 +138,7 @@ class _Translator:
         if rows % 2 or columns % 2:
             extra = [0, columns % 2, 0, rows % 2]
             pad = {"self": args["input"], "pad": extra, "value": 0}
-            padded = torch.nn.functional.pad(image, extra)
+            padded = (*image.shape[:2], image.shape[2] + rows % 2, image.shape[3] + columns % 2)
             args = args | {"input": self.emit(f"{node.name}_pad", "constant_pad_nd.default", pad, padded, None)}
         return args | {"padding": [rows // 2, columns // 2]}
 

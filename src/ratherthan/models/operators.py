@@ -43,7 +43,7 @@ _ALLOWED = (
     | NORMS
     | COPIES
     | {"conv2d", "linear", "batch_norm", "log_softmax", "add", "sub", "mul", "div", "masked_fill", "fill"}
-    | {"arange", "full", "zeros", "ones"}
+    | {"arange", "full", "zeros", "ones", "upsample_bicubic2d", "_upsample_bicubic2d_aa", "_upsample_bilinear2d_aa"}
 )
 
 

@@ -72,6 +72,7 @@ def run_example(model: Callable[[Tensor], Any], example: Tensor) -> Tensor:
         ) from error
 
 
+@torch.autocast("cpu", enabled=False)
 def trace_module(model: nn.Module, shape: tuple[int, ...]) -> Graph:
     """The graph of a `snapshot`, for inputs `(N, *shape)` and ending in logits `(N, classes)`."""
     example = example_batch(shape, 3)
@@ -87,6 +88,7 @@ def trace_module(model: nn.Module, shape: tuple[int, ...]) -> Graph:
     return ending_in_logits(graph)
 
 
+@torch.autocast("cpu", enabled=False)
 def trace_program(program: ExportedProgram, example: Tensor) -> Graph:
     """The graph of a `.pt2` file, for any batch size. `example` is a batch that the program accepts."""
     try:
