@@ -1,0 +1,50 @@
+"""A real Ray cluster on 127.0.0.1, with two workers."""
+
+import os
+import signal
+from dataclasses import replace
+from functools import partial
+from importlib.util import find_spec
+
+import pytest
+import torch
+
+import ratherthan
+from ratherthan.images.sources import read_images
+from ratherthan.store.cluster import connected
+
+pytestmark = pytest.mark.skipif(find_spec("ray") is None or os.cpu_count() < 2, reason="needs Ray and two cores")
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with connected("local"):
+        import ray
+
+        assert [node["NodeManagerAddress"] for node in ray.nodes()] == ["127.0.0.1"]
+        yield
+
+
+@pytest.mark.parametrize("dies", [False, True])
+def test_the_gallery_equals_that_of_one_process(cluster, model_folder, image_folder, gallery, tmp_path, dies):
+    driver, log, images = os.getpid(), tmp_path / "workers", read_images(image_folder)
+    log.mkdir()
+
+    def fetch(original, position):
+        if os.getpid() != driver:
+            (log / str(os.getpid())).touch()
+            if dies and position == 18 and not (tmp_path / "died").exists():
+                (tmp_path / "died").touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+        return original(position)
+
+    watched = replace(images, _fetch=partial(fetch, images._fetch))
+    found = ratherthan.index(model_folder, watched, out=tmp_path / "g", names=False, batch_size=1, ray="local")
+    assert len(list(log.iterdir())) >= 2
+    assert (tmp_path / "died").exists() == dies
+    ours, theirs, every = found.store.table, gallery.store.table, range(33)
+    assert ours.indices.tolist() == list(every)
+    for column in ("key", "path", "label", "prediction", "pixels", "thumbnail"):
+        assert ours.read(column, every) == theirs.read(column, every)
+    torch.testing.assert_close(ours.relevance(every), theirs.relevance(every), atol=1e-5, rtol=1e-4)
+    assert [why.sentence for why in found.explain_many(every)] == [why.sentence for why in gallery.explain_many(every)]
