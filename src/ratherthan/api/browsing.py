@@ -96,7 +96,9 @@ class Browser:
 
     def __init__(self, gallery: Gallery) -> None:
         self.gallery, self.store, self.table = gallery, gallery.store, gallery.store.table
-        self.scores = Scores.count(gallery.classes, self.table.labels, self.table.predictions)
+        # A model may have thousands of outputs, so the matrix has only the classes that occur.
+        used, numbers = np.unique([self.table.labels, self.table.predictions], return_inverse=True)
+        self.scores = Scores.count([gallery.classes[number] for number in used], *numbers.reshape(2, -1))
         self._uploads = Recent[str, tuple[Tensor, str]](KEPT_UPLOADS)
         self._queries = Recent[tuple[int | str, Method], Query](8)
         self._answers = Recent[Question, tuple[Explanation, list[Concept]]](32)

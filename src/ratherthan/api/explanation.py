@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -93,21 +92,17 @@ class Explanation:
         crops = [[crop(self.catalogue.store, example) for example in examples] for examples in found]
         return illustrated(sheet, [maps[reason.concept.id] for reason in reasons], crops)
 
-    @cached_property
-    def _sheet(self) -> Sheet:
-        return self.sheet()
-
     def to_html(self) -> str:
         """A whole page that needs no other file and no network."""
-        return explanation_page(self._sheet)
+        return explanation_page(self.sheet())
 
     def to_png(self) -> bytes:
         from ratherthan.report.poster import poster
 
-        return poster(self._sheet)
+        return poster(self.sheet())
 
     def _repr_html_(self) -> str:
-        return notebook_cell(self._sheet)
+        return notebook_cell(self.sheet())
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write a .html or a .png file, and return its path."""

@@ -93,11 +93,11 @@ def confusion_matrix(scores: Scores) -> Matrix:
 
     def cell(label: int, prediction: int) -> Cell:
         count = int(counts[label, prediction])
-        return Cell(int(label), int(prediction), count, count / int(totals[label]))
+        return Cell(label, prediction, count, count / int(totals[label]))
 
-    used = np.flatnonzero(totals + counts.sum(0))
+    used = np.flatnonzero(totals + counts.sum(0)).tolist()
     if len(used) <= _WIDEST_MATRIX:
         rows = tuple(tuple(cell(label, other) for other in used) for label in used if totals[label])
         return Matrix(scores.classes, rows, ())
-    mistakes = [cell(label, other) for label, other in np.argwhere(counts) if label != other]
+    mistakes = [cell(label, other) for label, other in np.argwhere(counts).tolist() if label != other]
     return Matrix(scores.classes, (), tuple(sorted(mistakes, key=lambda one: -one.count)[:_MOST_CONFUSIONS]))

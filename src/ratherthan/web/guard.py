@@ -24,7 +24,7 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
     # Another gallery may be served at the same address tomorrow, and names change.
-    "Cache-Control": "no-cache",
+    "Cache-Control": "no-store",
 }
 
 

@@ -22,7 +22,7 @@ Ids = Annotated[list[int], Query(min_length=1, max_length=16, description="A con
 
 @router.get("/gallery")
 def describe_gallery(explorer: Open) -> schemas.GalleryInfo:
-    gallery, classes = explorer.gallery, explorer.gallery.classes
+    gallery, classes = explorer.gallery, explorer.browser.scores.classes
     confusion = [
         schemas.Outcome(label=label, prediction=prediction, count=count)
         for label, row in zip(classes, explorer.browser.scores.confusion, strict=True)
@@ -32,7 +32,7 @@ def describe_gallery(explorer: Open) -> schemas.GalleryInfo:
     return schemas.GalleryInfo(
         model=gallery.store.manifest.model,
         layer=gallery.layer,
-        classes=list(classes),
+        classes=list(gallery.classes),
         images=len(gallery),
         accuracy=gallery.accuracy,
         confusion=confusion,

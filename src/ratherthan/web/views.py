@@ -62,7 +62,7 @@ def gallery_page(explorer: Open, filters: Filtered, number: PageNumber = 1) -> H
         labels=[classes[label] for label in sorted(set(browser.table.labels.tolist()))],
         predictions=[classes[prediction] for prediction in sorted(set(browser.table.predictions.tolist()))],
         scores=browser.scores,
-        cell_address=lambda label, prediction: address("/", label=classes[label], prediction=classes[prediction]),
+        cell_address=lambda label, prediction: address("/", label=label, prediction=prediction),
         total=len(indices),
         images=browser.listings(indices[(number - 1) * _IMAGES_A_PAGE : number * _IMAGES_A_PAGE]),
         number=number,

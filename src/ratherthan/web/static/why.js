@@ -10,12 +10,13 @@ export async function startExplanation(main, signal) {
   if (!why) return;
   const ask = (what, ids) => json(withConcepts(`${why.dataset.api}/${what}`, why.dataset.question, ids), { signal });
   if (why.querySelector(".swapper")) startSwaps(why, ask);
-  await startHeatmaps(why, ask);
+  await startHeatmaps(why, ask, signal);
 }
 
-async function startHeatmaps(why, ask) {
+async function startHeatmaps(why, ask, signal) {
   const photos = [...why.querySelectorAll(".photo img")];
   const plain = photos.map((photo) => photo.src);
+  const peek = why.querySelector("#peek");
   const heatmaps = new Map();
   const cards = [...why.querySelectorAll(".concept")];
   const requested = new Set(cards.map((card) => card.dataset.concept));
@@ -26,6 +27,12 @@ async function startHeatmaps(why, ask) {
     const sources = found ? [found.query, found.near_miss] : plain;
     photos.forEach((photo, place) => (photo.src = sources[place]));
     for (const card of cards) card.classList.toggle("shown", card === current);
+
+    // When the photos have scrolled away, small copies stand in the corner that the concept leaves free.
+    peek.hidden = !found || photos[0].getBoundingClientRect().top > -40;
+    if (peek.hidden) return;
+    peek.replaceChildren(...photos.map((photo) => photo.cloneNode()));
+    peek.classList.toggle("left", current.getBoundingClientRect().left > innerWidth * 0.4);
   }
 
   async function load(ids) {
@@ -48,6 +55,8 @@ async function startHeatmaps(why, ask) {
   // A finger leaves as soon as it lifts, and its choice should stay.
   why.addEventListener("pointerleave", (event) => event.pointerType === "touch" || show(null));
   why.addEventListener("focusout", () => show(null));
+
+  addEventListener("scrollend", draw, { signal });
 
   if (cards.length) await load(requested);
   for (const card of cards) {
