@@ -1,18 +1,26 @@
 """`gallery.concepts`: listing, showing and naming a gallery's concepts."""
 
+import math
 import os
 import shlex
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 
 from PIL import Image
 
 from ratherthan.concepts.catalogue import Catalogue, Kind
 from ratherthan.concepts.encoder import UnavailableModel
 from ratherthan.concepts.examples import crop, find_examples
+from ratherthan.concepts.groups import Channels
 from ratherthan.concepts.names import Concept, Recipe
 from ratherthan.concepts.naming import name_concepts
+from ratherthan.concepts.spreadsheet import export_names, import_names
 from ratherthan.concepts.vocabulary import read_vocabulary
+from ratherthan.contrast.paper import ranking
 from ratherthan.terminal import note
+
+_MOST_CHANNELS = 48
+_SAMPLED_IMAGES = 512
 
 
 class Concepts:
@@ -30,6 +38,9 @@ class Concepts:
     def __getitem__(self, id: int) -> Concept:
         return self.get(id)
 
+    def all(self, *, kind: Kind = "groups") -> list[Concept]:
+        return self.catalogue.concepts(kind=kind)
+
     def get(self, id: int, *, kind: Kind = "groups") -> Concept:
         return self.catalogue.concepts([id], kind)[0]
 
@@ -46,11 +57,42 @@ class Concepts:
         self.catalogue.names.set_spurious({self[id].channels: spurious})
         return self[id]
 
+    def export_names(self, path: str | os.PathLike[str]) -> None:
+        """Write CSV with a row for each group and each named channel."""
+        export_names(self.catalogue, path)
+
+    def import_names(self, path: str | os.PathLike[str]) -> dict[Channels, str | None]:
+        """Set manual names from a table, all or none. Returns those that changed, by their channels."""
+        return import_names(self.catalogue, path)
+
+    def _telling_channels(self) -> list[int]:
+        """The channels that are most often in the paper's very strong range."""
+        table = self.catalogue.store.table
+        sample = table.indices[:: math.ceil(len(table) / _SAMPLED_IMAGES)]
+        counts = Counter(channel for image in table.relevance(sample) for channel in ranking(image)["very_strong"])
+        return [channel for channel, _ in counts.most_common(_MOST_CHANNELS)]
+
     def _recipe(self, model: str | None, vocabulary: str | os.PathLike[str] | None) -> Recipe:
         """What is not given stays as it was when the gallery was last named."""
         earlier = self.catalogue.names.recipe()
         terms = earlier.terms if vocabulary is None else tuple(read_vocabulary(vocabulary))
         return Recipe(os.fspath(model or earlier.model), terms)
+
+    def name_automatically(
+        self,
+        ids: Iterable[int] | None = None,
+        *,
+        kind: Kind = "groups",
+        model: str | None = None,
+        vocabulary: str | os.PathLike[str] | None = None,
+    ) -> list[Concept]:
+        """Name these concepts afresh: by default all groups, or the channels that matter most to the paper's method."""
+        recipe = self._recipe(model, vocabulary)
+        concepts = self.catalogue.concepts(
+            self._telling_channels() if ids is None and kind == "channels" else ids, kind
+        )
+        name_concepts(self.catalogue, [concept.channels for concept in concepts], recipe)
+        return self.catalogue.concepts([concept.id for concept in concepts], kind)
 
     def name_new(self, *, model: str | None = None, vocabulary: str | os.PathLike[str] | None = None) -> None:
         """Name the groups not yet tried, or all if the model or the vocabulary is new. Offline, say how to."""

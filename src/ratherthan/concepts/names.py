@@ -39,6 +39,16 @@ class Concept:
     def title(self) -> str:
         return self.name.text if self.name else f"concept {self.id}"
 
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "name": self.name and self.name.text,
+            "confidence": self.name and self.name.confidence,
+            "manual": self.name is not None and self.name.confidence is None,
+            "spurious": self.spurious,
+            "channels": list(self.channels),
+        }
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -46,6 +56,14 @@ class Recipe:
 
     model: str = DEFAULT_MODEL
     terms: tuple[Term, ...] = ()
+
+
+def tidy_name(name: str | None) -> str | None:
+    """On one line, with single spaces, and None if it is blank."""
+    name = " ".join((name or "").split())
+    if len(name) > LONGEST_NAME:
+        raise RatherthanError(f"A name can have {LONGEST_NAME} characters at most. Shorten it.")
+    return name or None
 
 
 def _key(channels: Sequence[int]) -> str:
@@ -82,10 +100,16 @@ class Names:
             concepts.append(Concept(id, members, name, record.get("spurious", False)))
         return concepts
 
+    def _get(self, field: str) -> dict[Channels, Any]:
+        records = self._read()[self.scope]
+        return {tuple(map(int, key.split())): record[field] for key, record in records.items() if field in record}
+
+    def manual(self) -> dict[Channels, str]:
+        return {channels: name for channels, name in self._get("manual").items() if name}
+
     def tried(self) -> set[Channels]:
         """The concepts that automatic naming has looked at, whether or not it gave a name."""
-        records = self._read()[self.scope]
-        return {tuple(map(int, key.split())) for key, record in records.items() if "automatic" in record}
+        return set(self._get("automatic"))
 
     def recipe(self) -> Recipe:
         """How the automatic names were made."""
@@ -99,10 +123,7 @@ class Names:
 
     def set_manual(self, names: Mapping[Channels, str | None]) -> None:
         """Set all of them or none. An empty name takes the manual one away."""
-        tidy = {channels: " ".join((name or "").split()) or None for channels, name in names.items()}
-        if any(name and len(name) > LONGEST_NAME for name in tidy.values()):
-            raise RatherthanError(f"A name can have {LONGEST_NAME} characters at most. Shorten it.")
-        self._set("manual", tidy)
+        self._set("manual", {channels: tidy_name(name) for channels, name in names.items()})
 
     def set_automatic(self, names: Mapping[Channels, Name | None], recipe: Recipe | None = None) -> None:
         """None records that the name was withheld."""

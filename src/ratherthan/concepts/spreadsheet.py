@@ -1,0 +1,95 @@
+"""Names as a table, to be edited in a spreadsheet and read back."""
+
+import os
+import re
+from pathlib import Path
+
+from ratherthan.concepts.catalogue import Catalogue, Kind
+from ratherthan.concepts.groups import Channels
+from ratherthan.concepts.names import tidy_name
+from ratherthan.errors import RatherthanError
+from ratherthan.images.tables import Row, read_table, write_table
+
+_HEADER = ("id", "name", "automatic_name", "confidence", "kind", "model", "channels")
+_COLUMNS = {
+    "name": ("concept name", "names", "label"),
+    "id": ("concept id", "concept"),
+    "automatic_name": (),
+    "kind": (),
+    "model": (),
+    "channels": ("channel",),
+}
+_KINDS: dict[str, Kind] = {"": "groups", "group": "groups", "channel": "channels"}
+# A spreadsheet may save 12 as 12.0 or 12,0. Three zeros could be thousands, and are refused.
+_WHOLE_NUMBER = re.compile(r"\+?(\d{1,9})(?:[.,]0{1,2})?")
+
+
+def _model(catalogue: Catalogue) -> str:
+    """Whose channels these are. It holds letters, so that no spreadsheet takes it for a number."""
+    manifest = catalogue.store.manifest
+    return f"{manifest.layer} of {manifest.digest[:12]}"
+
+
+def export_names(catalogue: Catalogue, path: str | os.PathLike[str]) -> None:
+    """Every group, then the single channels that have a name."""
+    groups = set(catalogue.channels())
+    singles = [c for c in catalogue.concepts(kind="channels") if c.name and c.channels not in groups]
+    rows = []
+    for kind, concepts in (("group", catalogue.concepts()), ("channel", singles)):
+        for concept in concepts:
+            text, confidence = (concept.name.text, concept.name.confidence) if concept.name else (None, None)
+            automatic = (None, None) if confidence is None else (text, f"{confidence:.2f}")
+            # The brackets keep "1 234" from becoming one number.
+            channels = f"[{' '.join(map(str, concept.channels))}]"
+            rows.append([concept.id, text, *automatic, kind, _model(catalogue), channels])
+    write_table(Path(path).expanduser(), _HEADER, rows)
+
+
+def _number(cell: str) -> int:
+    if not (match := _WHOLE_NUMBER.fullmatch(cell)):
+        raise RatherthanError(f"{cell!r} is not a whole number. Give one from `ratherthan concepts list`.")
+    return int(match[1])
+
+
+def _channels(catalogue: Catalogue, row: Row) -> Channels:
+    """The channels that a row speaks of: those that it lists, else those of its id."""
+    if cell := row["channels"].strip("[] "):
+        words = [cell] if _WHOLE_NUMBER.fullmatch(cell) else re.split(r"[\s,;]+", cell)
+        return tuple(sorted(map(_number, words)))
+    kind = _KINDS.get(row["kind"].casefold().removesuffix("s"))
+    if kind is None:
+        raise RatherthanError(f"There is no kind {row['kind']!r}. Write group or channel.")
+    if not row["id"]:
+        raise RatherthanError("The row has no id and no channels. Give it one, under a header such as: id,name")
+    return catalogue.concepts([_number(row["id"])], kind)[0].channels
+
+
+def import_names(catalogue: Catalogue, path: str | os.PathLike[str]) -> dict[Channels, str | None]:
+    """Set the table's manual names, all or none, and return those that changed. A blank name clears one."""
+    known = {*catalogue.channels(), *catalogue.channels("channels")}
+    names, lines = dict[Channels, str | None](), dict[Channels, int]()
+    rows = read_table(Path(path).expanduser(), _COLUMNS, optional=set(_COLUMNS) - {"name"})
+    for row in rows:
+        try:
+            # An automatic name that nobody has touched stays automatic.
+            name = None if row["name"] == row["automatic_name"] else tidy_name(row["name"])
+            if row["model"] and row["model"].casefold() != _model(catalogue).casefold():
+                raise RatherthanError(
+                    f"The row is for {row['model']!r}, and this gallery has {_model(catalogue)!r}. Import it into its "
+                    "own gallery, or remove the model column if the channels mean the same in both."
+                )
+            channels = _channels(catalogue, row)
+            if channels not in known and name:
+                raise RatherthanError(
+                    f"No concept of this gallery has the channels of {name!r}, as happens after --regroup. "
+                    "Remove the row, or export again and name the new concepts."
+                )
+            if names.setdefault(channels, name) != name:
+                raise RatherthanError(f"Line {lines[channels]} gives this concept another name. Keep one of them.")
+            lines.setdefault(channels, row.line)
+        except RatherthanError as error:
+            raise RatherthanError(f"{path}, line {row.line}: {error} Nothing was imported.") from None
+    manual = catalogue.names.manual()
+    changes = {c: name for c, name in names.items() if c in known and manual.get(c) != name}
+    catalogue.names.set_manual(changes)
+    return changes
