@@ -3,8 +3,8 @@
 import hashlib
 import json
 import os
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,9 +20,12 @@ from ratherthan.errors import RatherthanError
 from ratherthan.files import write_atomically
 from ratherthan.images.batches import chunks
 from ratherthan.models.kernels import dense
+from ratherthan.models.tracing import first_line
 from ratherthan.terminal import progress
 
 _HUB_SECONDS = 10
+# A patch draws attention as this power of its share of the strongest patch's focus.
+_FOCUS = 3
 
 
 class UnavailableModel(RatherthanError):
@@ -47,9 +50,9 @@ def _load(name: str) -> tuple[Any, Any]:
         get_hf_file_metadata(hf_hub_url(name, "config.json"), timeout=_HUB_SECONDS)
         return parts(local=False)
     except Exception as error:
-        cause = (str(error).strip().partition("\n")[0] or type(error).__name__)[:200]
         raise UnavailableModel(
-            f"Cannot load the naming model {name!r} ({cause}). Check the name and the connection, or give a folder."
+            f"Cannot load the naming model {name!r} ({first_line(error)}). "
+            "Check the name and the connection, or give a folder."
         ) from error
 
 
@@ -95,7 +98,8 @@ class Encoder:
                 f"{name!r} does not match images with text. Give --naming-model a SigLIP or CLIP model."
             )
         folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ratherthan"
-        self.cache = folder / f"texts-{_fingerprint(self.model)}.safetensors"
+        self.fingerprint = _fingerprint(self.model)
+        self.cache = folder / f"texts-{self.fingerprint}.safetensors"
         # What turns a cosine into a logit.
         self.scale = float(self.model.logit_scale.detach().exp())
         self.device, self.dtype = device, _speed_up(self.model, device)
@@ -105,17 +109,35 @@ class Encoder:
         output = features(**inputs.to(self.device))
         return functional.normalize((output if isinstance(output, Tensor) else output.pooler_output).float()).cpu()
 
-    def images(self, pictures: Sequence[Image.Image]) -> Tensor:
-        inputs = self.processor.image_processor(images=list(pictures), return_tensors="pt")
-        return self._embed(self.model.get_image_features, inputs.to(self.dtype))
+    @contextmanager
+    def _focused(self, focus: Sequence[Tensor]) -> Iterator[None]:
+        """SigLIP pools its patches by attention, which a bias can steer. Other models see each picture whole."""
+        if not focus or self.model.config.model_type != "siglip":
+            yield
+            return
+        config = self.model.config.vision_config
+        side = config.image_size // config.patch_size
+        patches = torch.stack([functional.adaptive_avg_pool2d(one[None], side).flatten() for one in focus])
+        bias = _FOCUS * (patches / patches.amax(1, keepdim=True) + 1e-3).log()
+        mask = bias.repeat_interleave(config.num_attention_heads, 0)[:, None].to(self.device, self.dtype)
+        with self.model.vision_model.head.attention.register_forward_pre_hook(
+            lambda _, args, kwargs: (args, kwargs | {"attn_mask": mask}), with_kwargs=True
+        ):
+            yield
 
-    def texts(self, texts: Sequence[str]) -> Tensor:
+    def images(self, pictures: Sequence[Image.Image], focus: Sequence[Tensor] = ()) -> Tensor:
+        """`focus` is a map `(H, W)` for each picture, positive where the model should look."""
+        inputs = self.processor.image_processor(images=list(pictures), return_tensors="pt")
+        with self._focused(focus):
+            return self._embed(self.model.get_image_features, inputs.to(self.dtype))
+
+    def texts(self, texts: Sequence[str], doing: str = "Reading texts") -> Tensor:
         known = _read_cache(self.cache)
         if missing := [text for text in dict.fromkeys(texts) if text not in known]:
             # SigLIP reads its answer at the last of all its positions, so it needs the padding that it learnt with.
             padding = "max_length" if hasattr(self.model, "logit_bias") else "longest"
             length = self.model.config.text_config.max_position_embeddings
-            with progress("Reading the vocabulary", len(missing)) as advance:
+            with progress(doing, len(missing)) as advance:
                 for batch in chunks(missing, 16 if self.device.type == "cpu" else 256):
                     inputs = self.processor.tokenizer(
                         list(batch), padding=padding, truncation=True, max_length=length, return_tensors="pt"

@@ -16,7 +16,8 @@ from ratherthan.store.manifest import Manifest
 
 NAMES = "names.json"
 DEFAULT_MODEL = "google/siglip-base-patch16-224"
-_RECIPE = "recipe"
+# Beside the concepts' records, whose keys are channel numbers.
+_RECIPE, _USUAL = "recipe", "usual_crop"
 
 
 @dataclass(frozen=True)
@@ -115,6 +116,15 @@ class Names:
         """How the automatic names were made."""
         content = self._read()[self.scope].get(_RECIPE, {})
         return Recipe(content.get("model", DEFAULT_MODEL), tuple(Term(*term) for term in content.get("terms", ())))
+
+    def usual_crop(self, model: str) -> list[float] | None:
+        """That naming model's mean embedding of the groups' crops, which lets a few concepts be named on their own."""
+        found: str | None = self._read()[self.scope].get(_USUAL, {}).get(model)
+        return [*map(float, found.split())] if found else None
+
+    def set_usual_crop(self, model: str, embedding: Sequence[float]) -> None:
+        with self._editing() as records:
+            records[_USUAL] = {model: " ".join(f"{value:.6f}" for value in embedding)}
 
     def _set(self, field: str, values: Mapping[Channels, Any]) -> None:
         with self._editing() as records:

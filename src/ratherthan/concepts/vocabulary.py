@@ -22,6 +22,10 @@ class Term:
     article: str
     kind: str
 
+    @property
+    def phrase(self) -> str:
+        return f"{self.article} {self.text}".lstrip()
+
 
 def parse_term(line: str, kind: str = "") -> Term:
     first, _, rest = line.partition(" ")
