@@ -40,19 +40,18 @@ def test_z_plus(seed, signed):
 
 @given(seeds)
 def test_gamma(seed):
-    x, w, b, r, layer = example(seed)
-    z = w @ x + b
-    terms = torch.cat([w * x, b[:, None]], dim=1)
+    x, w, _, r, layer = example(seed)
+    z, terms = w @ x, w * x
     terms = torch.where(terms.sign() == z.sign()[:, None], 1.25 * terms, terms)
-    expected = shared_out(terms, terms.sum(1) + 1e-6 * z.sign(), r)[:-1]
+    expected = shared_out(terms, terms.sum(1) + 1e-6 * z.sign(), r)
     torch.testing.assert_close(rules.gamma(layer, x, z)(r), expected)
 
 
 @given(seeds, st.integers(0, 6))
 def test_skipping_tokens_without_relevance_changes_nothing(seed, relevant):
-    _, w, b, _, layer = example(seed)
+    _, w, _, _, layer = example(seed)
     x = torch.randn(1, 6, 7, generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
-    z = x @ w.T + b
+    z = x @ w.T
     r = z * (torch.arange(6) < relevant)[:, None]
     skipping = rules.by_rows(lambda x, z: rules.gamma(layer, x, z), x, z)
     torch.testing.assert_close(skipping(r), rules.gamma(layer, x, z)(r))
@@ -94,23 +93,31 @@ def attention_weights(x):
     return (x @ x.mT / 6**0.5).softmax(-1)
 
 
-SCALE = torch.linspace(0.5, 2, 6)
+SCALE = torch.linspace(0.5, 2, 24)
 
 
-def centred(x):
-    return x - x.mean(-1, keepdim=True)
+def standardised(x):
+    """With the deviation held constant."""
+    return (x - x.mean(-1, keepdim=True)) / (x.var(-1, correction=0, keepdim=True) + 1e-5).sqrt().detach()
+
+
+def passed(function):
+    return function, lambda x: x * (function(x) / x).detach()
 
 
 # Each operation, and the same with what its rule holds constant detached: the rule is then gradient × input.
 HELD_CONSTANT = {
-    "layer norm": (
-        lambda x: functional.layer_norm(x, [6], SCALE, SCALE),
-        lambda x: centred(x) / (x.var(-1, correction=0, keepdim=True) + 1e-5).sqrt().detach() * SCALE + SCALE,
+    "layer norm of a vector": (
+        lambda x: functional.layer_norm(x.flatten(1), [24], SCALE, SCALE),
+        lambda x: standardised(x.flatten(1)) * SCALE + SCALE,
     ),
-    "group norm": (
-        lambda x: functional.group_norm(x, 4, SCALE[:4], SCALE[:4]),
-        lambda x: centred(x) / (x.var(-1, correction=0, keepdim=True) + 1e-5).sqrt().detach() * SCALE[:4, None] + 1,
+    "group norm of a vector": (
+        lambda x: functional.group_norm(x.flatten(1), 4, SCALE, SCALE),
+        lambda x: standardised(x).flatten(1) * SCALE + SCALE,
     ),
+    "shift of a vector": (lambda x: x.flatten(1) + SCALE,) * 2,
+    "layer norm of tokens": passed(lambda x: functional.layer_norm(x, [6], SCALE[:6], SCALE[:6])),
+    "shift of tokens": passed(lambda x: x + SCALE[:6]),
     "attention": (
         lambda x: functional.scaled_dot_product_attention(x, x, x),
         lambda x: attention_weights(x).detach() @ x,
@@ -120,7 +127,7 @@ HELD_CONSTANT = {
         lambda x: x * x.mean(1, keepdim=True).sigmoid(),
         lambda x: x * x.mean(1, keepdim=True).sigmoid().detach(),
     ),
-    "activation": (functional.gelu, lambda x: x * (functional.gelu(x) / x).detach()),
+    "activation": passed(functional.gelu),
     "product of two signals": (lambda x: x * x.flip(-1), lambda x: x * x.flip(-1) / 2),
     "division": (lambda x: x / x.norm(dim=-1, keepdim=True), lambda x: x / x.norm(dim=-1, keepdim=True).detach()),
     "maximum": (lambda x: x.amax(1, keepdim=True).expand(-1, 4, -1),) * 2,

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -73,14 +73,19 @@ def _linear(node: Node, arguments: Arguments, *, whole_image: bool) -> rules.Lin
     )
 
 
-def _weighted(node: Node, *, first: bool, whole_image: bool) -> Assignment:
+def _weighted(node: Node, *, first: bool, whole_image: bool, in_chain: bool) -> Assignment:
     def rule(arguments: Arguments, z: Tensor) -> Backward:
         layer, x = _linear(node, arguments, whole_image=whole_image), arguments["input"]
         if first:
             return rules.flat(layer, x)
         if whole_image:
             return rules.epsilon(lambda s: layer.transposed(s, layer.weight), x, z)
-        return rules.z_plus(layer, x) if node.kind == "conv2d" else rules.by_rows(partial(rules.gamma, layer), x, z)
+        if node.kind == "conv2d" and (in_chain or x.min() >= 0):
+            return rules.z_plus(layer if in_chain else replace(layer, bias=None), x)
+        if layer.bias is not None:
+            z = z - (layer.bias[:, None, None] if node.kind == "conv2d" else layer.bias)
+        gamma = partial(rules.gamma, layer)
+        return gamma(x, z) if node.kind == "conv2d" else rules.by_rows(gamma, x, z)
 
     return Assignment(("input",), rule)
 
@@ -156,6 +161,10 @@ class Assigner:
         self.graph = graph
         weighted = [node.name for node in graph.nodes if node.kind in ("conv2d", "linear")]
         self.after_first = graph.downstream(name for name in weighted if name in graph.signals)
+        # A plain chain such as VGG gets the paper's rules, in which a convolution's bias keeps its share.
+        # Models whose branches merge are deeper, and their biases would soak up nearly everything.
+        merges = (node for node in graph.nodes if node.kind in ("add", "cat"))
+        self.is_chain = all(len(set(graph.sources(node))) < 2 for node in merges)
         # A gate says how much of something else passes: a sigmoid or a softmax, rescaled or reshaped.
         self.gates: set[str] = set()
         for node in graph.nodes:
@@ -166,24 +175,24 @@ class Assigner:
 
     def __call__(self, node: Node) -> Assignment | None:
         signals = [key for key in node.args if node.ref(key) in self.graph.signals]
+        # Among dense layers a norm or a shift is an affine map. Where there are positions, it is passed.
+        is_vector = node.shape is not None and sum(size != 1 for size in node.shape[1:]) <= 1
         if node.kind in COPIES:
             return FOLLOW_THE_COPY
         if node.kind in ("conv2d", "linear") and signals == ["input"]:
             first = (node.ref("input") or INPUT) not in self.after_first
-            return _weighted(node, first=first, whole_image=is_dense(node, self.graph))
+            return _weighted(node, first=first, whole_image=is_dense(node, self.graph), in_chain=self.is_chain)
         if node.kind in ACTIVATIONS | {"neg"} and signals == ["self"]:
             return _pass_to("self")
         if node.kind in AVERAGES:
             return Assignment(("self",), partial(_average, node))
         if node.kind in NORMS and signals == ["input"]:
-            return Assignment(("input",), partial(_norm, node))
+            return Assignment(("input",), partial(_norm, node)) if is_vector else _pass_to("input")
         if node.kind == "scaled_dot_product_attention":
             return Assignment(("value",), partial(_attention, node))
         if node.kind in ("add", "sub") and len(signals) == 2:
             return Assignment(("self", "other"), _sum)
         if node.kind in ("add", "sub", "rsub", "batch_norm") and len(signals) == 1:
-            # Among dense layers a shift is a bias. On a feature map it is passed, as part of the activation.
-            is_vector = len(node.shape or ()) == 2
             return _affine_in(node, signals[0]) if is_vector else _pass_to(signals[0])
         if node.kind == "div" and "self" in signals:
             return _pass_to("self")

@@ -58,13 +58,13 @@ def z_plus(layer: Linear, x: Tensor) -> Redistribute:
 
 
 def gamma(layer: Linear, x: Tensor, z: Tensor) -> Redistribute:
-    """Rᵢ = Σⱼ cᵢⱼ / (Σᵢ cᵢⱼ + bias term ± ε) Rⱼ, where cᵢⱼ is xᵢwᵢⱼ, times 1 + γ if it has the sign of zⱼ.
+    """Rᵢ = Σⱼ cᵢⱼ / (Σᵢ cᵢⱼ ± ε) Rⱼ, where cᵢⱼ is xᵢwᵢⱼ, times 1 + γ if it has the sign of zⱼ.
 
-    The sign-aware gamma rule (Andéol et al. 2024). The contributions with the sign s of zⱼ add up to
-    (zⱼ + s Σᵢ |xᵢ||wᵢⱼ|) / 2, so one product with |w| is enough.
+    The sign-aware gamma rule, where z is the output less its bias. The contributions with the sign s of zⱼ
+    add up to (zⱼ + s Σᵢ |xᵢ||wᵢⱼ|) / 2, so one product with |w| is enough.
     """
     sign, magnitude, size = torch.where(z < 0, -1.0, 1.0), layer.weight.abs(), x.abs()
-    spread = layer.apply(size, magnitude, None if layer.bias is None else layer.bias.abs())
+    spread = layer.apply(size, magnitude, None)
     boosted = stabilised((1 + GAMMA / 2) * z + GAMMA / 2 * sign * spread)
 
     def redistribute(relevance: Tensor) -> Tensor:
@@ -111,7 +111,7 @@ def average(pool: Redistribute, transposed: Redistribute, x: Tensor, z: Tensor) 
 
 
 def residual(a: Tensor, b: Tensor) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
-    """Rₐ = |a| / (|a| + |b|) R, and the rest to b (Otsuki et al. 2024)."""
+    """Rₐ = |a| / (|a| + |b|) R, and the rest to b."""
     total = a.abs() + b.abs()
     share = torch.where(total == 0, 0.5, a.abs() / total)
 
