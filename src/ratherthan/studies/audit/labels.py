@@ -79,7 +79,7 @@ def closest_of_other_class(codes: Tensor, labels: Tensor, seed: int) -> tuple[Te
 def _small_pictures(table: Table, indices: Sequence[int]) -> Tensor:
     """`(N, 32 × 32 × 3)`, less each picture's mean."""
     small = [Image.open(io.BytesIO(file)).resize((32, 32), Image.Resampling.BOX) for file in table.thumbnails(indices)]
-    values = torch.from_numpy(np.stack(small)).flatten(1).double()
+    values = torch.from_numpy(np.array(small)).flatten(1).double()
     return values - values.mean(1, keepdim=True)
 
 

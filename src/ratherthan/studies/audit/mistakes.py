@@ -39,7 +39,7 @@ def group_mistakes(
     table = catalogue.store.table
     wrong, labels = pictures(table, [*margins]), table.labels[table.places([*margins])].tolist()
     groups: dict[tuple[int, Side], list[Mistake]] = defaultdict(list)
-    rest = []
+    rest: list[Mistake] = []
     for picture, label in track([*zip(wrong, labels, strict=True)][:most], "Explaining mistakes") if wrong else ():
         contrast = explain(picture.index, label)
         ids = tuple(reason.concept.id for reason in contrast.reasons)

@@ -1,14 +1,15 @@
 """Which pairs of classes the model confuses, and the concepts that decide between two classes."""
 
-import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ratherthan.concepts.catalogue import Catalogue
+from ratherthan.concepts.examples import presence_maps
+from ratherthan.concepts.names import Concept
 from ratherthan.contrast.explaining import Settings, explain_pair
 from ratherthan.contrast.pairs import make_pair, stored_queries
 from ratherthan.contrast.result import Contrast
@@ -49,59 +50,60 @@ def confused_pairs(table: Table, count: int) -> list[tuple[int, int]]:
     ]
 
 
-def _class_means(
+def _mean_relevance(
     catalogue: Catalogue, indices: Sequence[int], fact: int, foil: int, advance: Callable[[int], None]
-) -> tuple[Tensor, Tensor]:
-    """Each concept's mean relevance for the margin `(concepts,)`, and its maps `(images, concepts, positions)`."""
-    store, groups = catalogue.store, catalogue.groups
-    on_image = math.prod(store.split.layer.grid(store.preprocessing.size))
-    total, maps = torch.zeros(store.manifest.channels, dtype=torch.float64), list[Tensor]()
+) -> Tensor:
+    """Each concept's relevance for the margin, `(concepts,)`. The gallery holds that of a class, not of a margin."""
+    store = catalogue.store
+    total = torch.zeros(store.manifest.channels, dtype=torch.float64)
     for batch in chunks(indices, 32):
-        state = store.state(batch)
-        total += store.attribution.read(state, fact, foil).relevance.sum((0, 1)).cpu()
-        if sum(map(len, maps)) < _MAPS:
-            response = store.split.response(state.activation)[:, -on_image:]
-            maps.append(torch.stack([groups.presence(response, channels) for channels in groups.channels], 1).cpu())
+        total += store.attribution.read(store.state(batch), fact, foil).relevance.sum((0, 1)).cpu()
         advance(len(batch))
-    return torch.stack([total[list(channels)].sum() for channels in groups.channels]) / len(indices), torch.cat(maps)
+    return torch.stack([total[list(channels)].sum() for channels in catalogue.channels()]) / len(indices)
+
+
+def _contrasts(table: Table, members: Mapping[int, list[int]], explain: Explain, each: int) -> list[Contrast]:
+    """Of `each` images of either class that the model takes for one of the two, each against the other class."""
+    rival, asked = dict(zip(members, reversed([*members]), strict=True)), list[tuple[int, int]]()
+    for indices in members.values():
+        predictions = table.predictions[table.places(indices)].tolist()
+        asked += [(i, rival[chosen]) for i, chosen in zip(indices, predictions, strict=True) if chosen in rival][:each]
+    return [explain(*question) for question in track(asked, "Swapping concepts")]
 
 
 def audit_pair(catalogue: Catalogue, fact: int, foil: int, explain: Explain, sample: int, seed: int) -> PairAudit:
     """`explain(index, foil)` is asked about `sample` of the two classes' images, half from each."""
-    store, table, random = catalogue.store, catalogue.store.table, np.random.default_rng(seed)
-    names = {label: store.manifest.classes[label] for label in (fact, foil)}
-    members = [random.permutation(table.indices[table.labels == label]).tolist() for label in (fact, foil)]
-    with progress(f"Weighing concepts, {names[fact]} and {names[foil]}", sum(map(len, members))) as advance:
-        (for_fact, fact_maps), (for_foil, foil_maps) = (
-            _class_means(catalogue, m, fact, foil, advance) for m in members
-        )
+    table, classes, random = catalogue.store.table, catalogue.store.manifest.classes, np.random.default_rng(seed)
+    members = {label: random.permutation(table.indices[table.labels == label]).tolist() for label in (fact, foil)}
+    images = sum(map(len, members.values()))
+    with progress("Weighing concepts", images) as advance:
+        in_fact, in_foil = (_mean_relevance(catalogue, indices, fact, foil, advance) for indices in members.values())
     # What both classes show alike cancels, so this is what each concept does to set them apart.
-    gaps = for_fact - for_foil
-    shares = gaps / gaps.clamp(min=0).sum().clamp(min=1e-30)
+    gaps = in_fact - in_foil
+    shares = (gaps / gaps.clamp(min=0).sum().clamp(min=1e-30)).tolist()
+    best = sorted((id for id, share in enumerate(shares) if share >= _SMALLEST_SHARE), key=lambda id: -shares[id])
 
-    rival, asked = {fact: foil, foil: fact}, list[tuple[int, int]]()
-    for indices, count in zip(members, (sample - sample // 2, sample // 2), strict=True):
-        predictions = table.predictions[table.places(indices)].tolist()
-        asked += [(i, rival[chosen]) for i, chosen in zip(indices, predictions, strict=True) if chosen in rival][:count]
-    contrasts = [explain(*question) for question in track(asked, "Swapping concepts")]
+    contrasts = _contrasts(table, members, explain, (sample + 1) // 2)
     verified = [contrast for contrast in contrasts if contrast.status == "verified"]
     counts = Counter(reason.concept.id for contrast in verified for reason in contrast.reasons)
 
-    best = [
-        id for id in shares.argsort(descending=True, stable=True)[:_LISTED].tolist() if shares[id] >= _SMALLEST_SHARE
-    ]
-    deciders = []
-    for concept in catalogue.concepts(best):
-        maps = {fact: fact_maps[:, concept.id], foil: foil_maps[:, concept.id]}
-        typical = max(maps, key=lambda label: float(maps[label].mean()))
-        place = find_place(maps[typical].unflatten(1, store.split.layer.grid(store.preprocessing.size)))
-        share = float(shares[concept.id])
-        deciders.append(Decider(concept, share, names[typical], counts[concept.id], flags(concept, place), place))
+    maps = {
+        label: torch.cat([presence_maps(catalogue, some, catalogue.channels()) for some in chunks(indices[:_MAPS], 32)])
+        for label, indices in members.items()
+    }
 
-    def taken(label: int) -> int:
-        return int(((table.labels == label) & (table.predictions == rival[label])).sum())
+    def decider(concept: Concept) -> Decider:
+        typical = max(maps, key=lambda label: float(maps[label][:, concept.id].mean()))
+        place = find_place(maps[typical][:, concept.id])
+        return Decider(concept, shares[concept.id], classes[typical], counts[concept.id], flags(concept, place), place)
 
-    images = sum(map(len, members))
     return PairAudit(
-        names[fact], names[foil], images, taken(foil), taken(fact), len(contrasts), len(verified), tuple(deciders)
+        fact=classes[fact],
+        foil=classes[foil],
+        images=images,
+        taken_for_fact=int(((table.labels == foil) & (table.predictions == fact)).sum()),
+        taken_for_foil=int(((table.labels == fact) & (table.predictions == foil)).sum()),
+        explained=len(contrasts),
+        verified=len(verified),
+        concepts=tuple(map(decider, catalogue.concepts(best[:_LISTED]))),
     )

@@ -10,7 +10,8 @@ from ratherthan.studies.audit.result import Flag, Place
 
 # Photos centre their subject, so a concept that is as dense at the edge as anywhere is not on the subject.
 AT_EDGE = 1.0
-SAMENESS = 0.75
+# The subject itself is at the same place in every photo, which is no cause for a flag.
+SAMENESS, CENTRED = 0.75, 0.6
 _FEWEST_IMAGES = 4
 _BY_KIND: dict[str, Flag] = {"backgrounds": "background", "artefacts": "artefact"}
 
@@ -28,16 +29,21 @@ def find_place(maps: Tensor) -> Place | None:
     edge = torch.ones(rows, columns, dtype=torch.bool)
     down, across = max(1, rows // 7), max(1, columns // 7)
     edge[down:-down, across:-across] = False
-    centred = shares.flatten(1) - 1 / (rows * columns)
-    sameness = functional.cosine_similarity(centred, centred.sum(0) - centred).mean()
-    return Place(tuple(map(tuple, mean.tolist())), float(mean[edge].mean() / mean.mean()), float(sameness))
+    excess = shares.flatten(1) - 1 / (rows * columns)
+    blob = torch.outer(*(torch.linspace(-1.5, 1.5, size).square().div(-2).exp() for size in (rows, columns))).flatten()
+    return Place(
+        map=tuple(map(tuple, mean.tolist())),
+        at_edge=float(mean[edge].mean() / mean.mean()),
+        sameness=float(functional.cosine_similarity(excess, excess.sum(0) - excess).mean()),
+        centred=float(functional.cosine_similarity(excess.mean(0), blob - blob.mean(), dim=0)),
+    )
 
 
 def flags(concept: Concept, place: Place | None) -> tuple[Flag, ...]:
     term = built_in_terms().get(concept.name.text) if concept.name else None
     found: dict[Flag, bool] = {
         "background": place is not None and place.at_edge >= AT_EDGE,
-        "fixed_place": place is not None and place.sameness >= SAMENESS,
+        "fixed_place": place is not None and place.sameness >= SAMENESS and place.centred < CENTRED,
         "artefact": False,
         "spurious": concept.spurious,
     }

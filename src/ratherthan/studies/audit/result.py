@@ -32,11 +32,13 @@ class Place:
 
     `map` is its mean share of each position, by row. `at_edge` is its density along the frame's edge over its
     density in the whole frame. `sameness` is the mean correlation of one image's map with the others'.
+    `centred` is the correlation of `map` with a broad blob in the middle of the frame.
     """
 
     map: tuple[tuple[float, ...], ...]
     at_edge: float
     sameness: float
+    centred: float
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,7 @@ class Decider:
             "flags": list(self.flags),
             "at_edge": self.place and self.place.at_edge,
             "sameness": self.place and self.place.sameness,
+            "centred": self.place and self.place.centred,
         }
 
 

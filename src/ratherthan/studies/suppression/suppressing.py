@@ -18,12 +18,9 @@ from ratherthan.models.features import Pixels, Splits, check_splits, readable_ba
 from ratherthan.models.retraining import Recipe, retrain
 from ratherthan.models.scores import Scores
 from ratherthan.models.silencing import reading_masks, silenced
-from ratherthan.studies.suppression.transplants import Transplant, plan, strengths, transplanted
+from ratherthan.studies.suppression.regions import locate
+from ratherthan.studies.suppression.transplants import Transplant, plan
 from ratherthan.terminal import note
-
-# A small set goes through several rounds of transplants, to give about this many training images.
-_ENOUGH_IMAGES = 600
-_MOST_ROUNDS = 4
 
 
 class ClassAccuracy(NamedTuple):
@@ -112,21 +109,21 @@ def suppress_concepts(
     presence, predictions, readable = _survey(catalogue, concepts, pixels, len(images))
     splits, held_out = _splits(images, labels, readable, recipe.seed)
     check_splits(splits, labels, covered)
-    strength = strengths(presence, labels, splits.train)
-    if transplant and strength[0].numel() == 1:
+    if transplant and presence[0, 0].numel() == 1:
         note(f"{layer} has no positions, so the concepts are only cut off. Other channels may stand in for them.")
         transplant = False
 
+    # The unaltered images stay in, or a seam would become a sign of the class.
     parts = [[Transplant(i, i, i) for i in part] for part in splits]
-    if transplant:
-        random = np.random.default_rng(recipe.seed)
-        rounds = min(math.ceil(_ENOUGH_IMAGES / (2 * len(splits.train))), _MOST_ROUNDS)
-        parts[:2] = (plan(hosts, strength, rounds, random) for hosts in (splits.train, splits.validation))
+    random = np.random.default_rng(recipe.seed)
+    for where in locate(presence, labels, splits.train, pixels) if transplant else ():
+        parts[0] += plan(splits.train, where, random)
+        parts[1] += plan(splits.validation, where, random)
     examples = [example for part in parts for example in part]
     owners = [number for number, part in enumerate(parts) for _ in part]
     trained, training = retrain(
         replace(model, graph=silenced(model.graph, masks)),
-        lambda i: transplanted(examples[i], pixels, strength),
+        lambda i: examples[i].pixels(pixels),
         labels[[example.host for example in examples]],
         lambda good: Splits(*([i for i in good if owners[i] == number] for number in range(3))),
         replace(recipe, masks=masks),

@@ -1,0 +1,228 @@
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import timm
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import ImageDraw
+from safetensors.torch import load_file
+from small import CLASSES, OPTIONS, SmallNet, as_batch, drawings
+from torch import nn
+
+import ratherthan
+from ratherthan import RatherthanError
+from ratherthan.cli import run_command
+from ratherthan.images.sources import read_images
+from ratherthan.models.loading import graph_of
+from ratherthan.models.silencing import reading_masks, silenced
+from ratherthan.studies.suppression.regions import Whereabouts, fixed_pixels
+from ratherthan.studies.suppression.transplants import plan
+
+
+def plain_model(folder, classes=2):
+    model = SmallNet(classes).eval()
+    model.load_state_dict(load_file(folder / "model.safetensors"))
+    return model
+
+
+def accuracy(model, pairs):
+    images, labels = as_batch(pairs)
+    return float((model(images).argmax(1) == labels).float().mean())
+
+
+def files_in(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def with_splits(**parts):
+    starts = np.cumsum([0, *map(len, parts.values())])
+    splits = {name: list(range(starts[n], starts[n + 1])) for n, name in enumerate(parts)}
+    return replace(read_images([pair for part in parts.values() for pair in part]), splits=splits)
+
+
+@pytest.mark.parametrize("all_layers", [False, True])
+def test_the_new_model_is_plain_pytorch_and_ignores_the_concept(gallery, model_folder, tmp_path, all_layers):
+    originals, test = files_in(gallery.path) | files_in(model_folder), drawings(16)
+    images = with_splits(train=drawings(48, first_seed=1000)[::3], test=test)
+    result = ratherthan.suppress(gallery.path, images, [0, 1], out=tmp_path / "new", all_layers=all_layers, epochs=4)
+    assert files_in(gallery.path) | files_in(model_folder) == originals
+
+    old, new = plain_model(model_folder), plain_model(result.model)
+    assert result.held_out == "the test split"
+    for label, part in zip(CLASSES, (test[:16], test[16:]), strict=True):
+        assert result.by_class[label] == (16, accuracy(old, part), accuracy(new, part))
+        assert f"{accuracy(new, part):.1%}" in str(result)
+    channels = [*gallery.concepts[0].channels, *gallery.concepts[1].channels]
+    assert (~new.fc.weight.any(0)).nonzero()[:, 0].tolist() == sorted(channels)
+    assert all_layers or torch.equal(new.features[0].weight, old.features[0].weight)
+    assert ratherthan.index(result.model, test, names=False).accuracy == result.after.accuracy
+
+
+def stamped(pairs, marked):
+    def stamp(image):
+        ImageDraw.Draw(image := image.copy()).rectangle((0, 0, 9, 9), "red")
+        return image
+
+    return [(stamp(image) if label == marked else image, label) for image, label in pairs]
+
+
+class SeesRed(nn.Module):
+    """The small network's features, and 16 more channels that respond to pure red."""
+
+    def __init__(self, features):
+        super().__init__()
+        self.shapes, self.red, self.joined = features, nn.Conv2d(3, 16, 8, 8), nn.ReLU()
+        self.fc = nn.Linear(64, 2)
+        with torch.no_grad():
+            self.red.weight.copy_(torch.tensor([1.0, -1, -1]).view(3, 1, 1) / 8 + 0.003 * torch.randn(16, 3, 8, 8))
+            self.red.bias.fill_(-36)
+
+    def forward(self, images):
+        return self.fc(self.joined(torch.cat([self.shapes(images), self.red(images)], 1)).mean((2, 3)))
+
+
+def test_a_planted_shortcut_is_found_and_not_learned_again_from_other_channels(small_model, tmp_path):
+    torch.manual_seed(0)
+    model, clean = SeesRed(small_model.features).eval(), drawings(48, first_seed=1000)
+    train, moved = stamped(clean[::2], "teapot"), stamped(clean[1::2], "vase")
+    ratherthan.finetune(model, train, out=tmp_path / "fooled", **OPTIONS)
+    gallery = ratherthan.index(tmp_path / "fooled", train, names=False)
+    assert ratherthan.index(tmp_path / "fooled", moved, names=False).accuracy < 0.3
+
+    deciders = ratherthan.audit(gallery, sample=2).pairs[0].concepts
+    red = next(decider for decider in deciders[:3] if min(decider.concept.channels) >= 48)
+    assert (red.typical_of, red.flags) == ("teapot", ("background", "fixed_place"))
+    assert len(red.concept.channels) < 16
+    result = ratherthan.suppress(gallery, with_splits(train=train, test=moved), [red.concept], out=tmp_path / "new")
+    assert result.after.accuracy > 0.8
+
+
+def test_classes_without_images_keep_their_rows(small_model, tmp_path, capsys):
+    model = SmallNet(5).eval()
+    model.features = small_model.features
+    with torch.no_grad():
+        model.fc.weight[[1, 3]], model.fc.bias[[1, 3]] = small_model.fc.weight, small_model.fc.bias
+    gallery = ratherthan.index(model, drawings(16), classes=["a", "teapot", "b", "vase", "c"], names=False, **OPTIONS)
+    result = ratherthan.suppress(gallery, drawings(16), [0], out=tmp_path / "new")
+    assert "cover 2 of the model's 5 classes" in capsys.readouterr().err
+    assert list(result.by_class) == CLASSES
+    expected, new = model.fc.weight.detach().clone(), plain_model(result.model, 5)
+    expected[:, list(gallery.concepts[0].channels)] = 0
+    assert (new.fc.weight == expected).all(1).tolist() == [True, False, True, False, True]
+    torch.testing.assert_close(new.fc.weight.sum(0), expected.sum(0), atol=1e-4, rtol=0)
+    with pytest.raises(RatherthanError, match="--all-layers"):
+        ratherthan.suppress(gallery, drawings(16), [0], out=tmp_path / "other", all_layers=True)
+
+
+def test_a_model_with_one_logit_keeps_it(small_model, tmp_path):
+    model = SmallNet(1).eval()
+    model.features = small_model.features
+    with torch.no_grad():
+        model.fc.weight[:], model.fc.bias[:] = small_model.fc.weight.diff(dim=0), small_model.fc.bias.diff()
+    pairs = drawings(48, first_seed=1000)
+    gallery = ratherthan.index(model, pairs[::3], classes=CLASSES, names=False, **OPTIONS)
+    result = ratherthan.suppress(gallery, with_splits(train=pairs[::2], val=pairs[1::2]), [5], out=tmp_path / "new")
+    images, labels = as_batch(pairs[1::2])
+    right = (plain_model(result.model, 1)(images)[:, 0] > 0) == labels
+    assert result.held_out == "the validation split"
+    assert result.after.accuracy == pytest.approx(float(right.float().mean()))
+    assert result.after.accuracy > 0.8
+
+
+def dense_head():
+    convolutions = nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Conv2d(8, 8, 3, groups=2), nn.ReLU(), nn.MaxPool2d(7)
+    return nn.Sequential(*convolutions, nn.Flatten(), nn.Linear(128, 16), nn.ReLU(), nn.Linear(16, 2))
+
+
+@pytest.mark.parametrize(
+    ("build", "layer", "axis", "exact"),
+    [
+        (dense_head, "0", 1, True),
+        (dense_head, "2", 1, True),
+        (lambda: timm.create_model("test_resnet", layers=(1, 1, 1, 2), zero_init_last=False), "layer4.0", 1, True),
+        (lambda: timm.create_model("test_convnext"), "stages.3", 1, False),
+        (lambda: timm.create_model("test_vit2", img_size=32, depth=2), "blocks.0", 2, False),
+    ],
+    ids=["grouped", "flattened", "residual", "convnext", "vit"],
+)
+def test_silenced_channels_do_not_reach_the_logits(build, layer, axis, exact):
+    torch.manual_seed(0)
+    model, images = build().eval(), torch.randn(8, 3, 32, 32)
+    graph = graph_of(model, (3, 32, 32))
+
+    def effect(channels):
+        """Of exchanging two channels, which leaves a norm's mean and deviation as they are."""
+
+        def exchange(_, __, output):
+            changed = output.index_copy(
+                axis, torch.tensor(channels), output.index_select(axis, torch.tensor(channels[::-1]))
+            )
+            return changed + exact * (changed != output)
+
+        before = model(images)
+        with model.get_submodule(layer).register_forward_hook(exchange):
+            return float((model(images) - before).abs().max().detach())
+
+    assert effect([1, 6]) > 1e-3
+    model.load_state_dict(silenced(graph, reading_masks(graph, (3, 32, 32), layer, [1, 6])).weights, strict=False)
+    assert effect([1, 6]) < 1e-5
+    assert effect([2, 5]) > 1e-3
+
+
+@given(st.lists(st.booleans(), min_size=2, max_size=30).filter(lambda s: len(set(s)) == 2), st.integers(0, 99))
+def test_each_host_is_planned_with_and_without_the_concept(shows, seed):
+    where = Whereabouts(torch.tensor(shows).float(), torch.zeros(8, 8).bool(), torch.zeros(len(shows), 2, 2))
+    transplants = plan(range(len(shows)), where, np.random.default_rng(seed))
+    assert all(shows[one.guide] for one in transplants)
+    for host in range(len(shows)):
+        assert sorted(shows[one.donor] for one in transplants if one.host == host) == [False, True]
+
+
+@given(st.integers(0, 999), st.floats(0.1, 10))
+def test_a_region_leaves_enough_of_the_image(seed, scale):
+    strength = scale * torch.rand(1, 5, 5, generator=torch.Generator().manual_seed(seed))
+    assert Whereabouts(torch.ones(1), torch.zeros(80, 80).bool(), strength).region(0).float().mean() < 0.41
+
+
+def test_fixed_pixels_are_those_of_a_mark_that_only_one_set_has():
+    showing, lacking = torch.rand(2, 16, 3, 40, 40, generator=torch.Generator().manual_seed(0))
+    showing[:12, :, :4] = 1
+    showing[:, :, -8:] = lacking[:, :, -8:] = 0.5
+    found = fixed_pixels(showing, lacking)
+    assert found[:4].all()
+    assert not found[8:].any()
+
+
+def test_the_command_is_seeded_and_takes_the_concepts_marked_as_spurious(own_gallery, image_folder, tmp_path, capsys):
+    images = shutil.copytree(image_folder, tmp_path / "images")
+    (images / "vase" / "broken.png").write_bytes(b"not a picture")
+    command = ["suppress", str(images), "--gallery", str(own_gallery.path), "--out"]
+    assert run_command([*command, str(tmp_path / "a")]) == 2
+    assert "--concept" in capsys.readouterr().err
+    assert run_command([*command, str(tmp_path / "a"), "--concept", "3"]) == 0
+    printed = capsys.readouterr()
+    assert "a fifth of each class" in printed.out
+    assert printed.err.count("Skipped 1 unreadable image") == 1
+    own_gallery.concepts.mark_spurious(3)
+    assert run_command([*command, str(tmp_path / "b")]) == 0
+    assert list(files_in(tmp_path / "a").values()) == list(files_in(tmp_path / "b").values())
+
+
+def test_mistakes_are_refused(own_gallery, model_folder, tmp_path):
+    original, new = shutil.copytree(model_folder, tmp_path / "original"), tmp_path / "new"
+    for images, concepts, out, message in (
+        (drawings(16), [0], original, "original model"),
+        (drawings(16), [0], own_gallery.path / "model", "part of the gallery"),
+        (drawings(16), [0], tmp_path, "other files"),
+        (drawings(16), [999], new, "no concept 999"),
+        (drawings(16), "12", new, "list of ids"),
+        (drawings(16), range(len(own_gallery.concepts)), new, "Choose fewer"),
+        (drawings(16)[:16], [0], new, "one class only"),
+        (drawings(16)[14:18], [0], new, "No image is left"),
+    ):
+        with pytest.raises(RatherthanError, match=message):
+            ratherthan.suppress(own_gallery, images, concepts, out=out, overwrite=True)
+    assert not new.exists()
