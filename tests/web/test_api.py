@@ -1,5 +1,6 @@
 import base64
 import io
+import json
 import shlex
 from concurrent.futures import ThreadPoolExecutor
 
@@ -164,8 +165,9 @@ def test_mistakes_get_a_line_that_says_what_is_wrong(client):
     for path, (status, words) in mistakes.items():
         response = client.get(path)
         assert (response.status_code, words in response.text) == (status, True), path
-    for status, name in (400, "x" * 201), (413, "x" * 2**17), (422, 7):
-        assert client.patch("/api/concepts/0", json={"name": name}).status_code == status
+    for status, name in (422, "x" * 201), (413, "x" * 2**20), (422, 7), (422, "\ud800"):
+        body = {"content": json.dumps({"name": name}), "headers": {"Content-Type": "application/json"}}
+        assert client.patch("/api/concepts/0", **body).status_code == status
     assert client.patch("/api/concepts/0?kind=channels", json={"spurious": True}).status_code == 400
     assert client.get("/?label=&max_margin=&page=99").status_code == 200
 

@@ -16,6 +16,7 @@ from ratherthan.terminal import printable
 
 _WIDTH, _EDGE, _GAP, _PHOTO = 1120, 36, 20, 290
 _INNER = _WIDTH - 2 * _EDGE
+_LOWEST_CHART = 190
 _MOST_LISTED = 60
 
 # The light theme of style.css.
@@ -78,7 +79,7 @@ def _pair(canvas: Canvas, sheet: Sheet, y: float) -> float:
             if card.pin and card.reason.side == side:
                 _pin(canvas, x + card.pin[0] * width, y + 26 + card.pin[1] * height, card.letter, side)
         x += _PHOTO + _GAP
-    height = max(height, 190)
+    height = max(height, _LOWEST_CHART) if sheet.near_miss else height
     _chart(canvas, sheet, x, y, _WIDTH - _EDGE - x, height)
     return y + height + 50 + _GAP
 
@@ -146,8 +147,9 @@ def _card(canvas: Canvas, sheet: Sheet, card: Card, x: float, y: float, width: f
         row, column = divmod(place, across)
         canvas.picture(example, left + column * (side + gap), top + row * (side + gap), side, side, 5)
         bottom = max(bottom, top + row * (side + gap) + side)
-    canvas.text(card.detail, x, bottom + 7, 11, _MUTED, width=width)
-    if not reason.concept.name:
-        return bottom + 22
-    canvas.text(card.naming, x, bottom + 22, 11, _MUTED, width=width)
-    return bottom + 37
+    lines = [card.detail, card.naming] if reason.concept.name else [card.detail]
+    bottom += 7
+    for line in [" · ".join(lines)] if beside else lines:
+        canvas.text(line, x, bottom, 11, _MUTED, width=width)
+        bottom += 15
+    return bottom

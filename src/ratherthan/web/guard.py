@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ratherthan.errors import RatherthanError
 
-_SMALL_BODY = 2**16
+_SMALL_BODY = 2**20
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; "
     "img-src 'self' data:; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
@@ -139,7 +139,7 @@ class BodyLimit:
 
         def check(length: int) -> None:
             if length > limit:
-                raise HTTPException(413, f"The request is over the limit of {limit // 1024:,} KiB. Send a smaller one.")
+                raise HTTPException(413, f"The request is over the limit of {limit // 2**20} MiB. Send a smaller one.")
 
         async def receive_within_limit() -> Message:
             nonlocal seen

@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from ratherthan.api.browsing import Listing, Use
 from ratherthan.concepts.names import Concept
+from ratherthan.concepts.vocabulary import LONGEST_NAME
 from ratherthan.contrast.result import Method, NearMiss, Status
 
 
@@ -113,7 +114,7 @@ class ConceptChange(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
 
-    name: str | None = Field(None, description="Null or empty takes the manual name away.")
+    name: str | None = Field(None, max_length=LONGEST_NAME, description="Null or empty takes the manual name away.")
     spurious: bool | None = None
 
 
