@@ -28,4 +28,4 @@ lint: setup
 	$(BIN)/lint-imports
 
 benchmarks: setup
-	$(BIN)/python benchmarks/speed.py --write docs/benchmarks.md
+	$(BIN)/python benchmarks/run.py

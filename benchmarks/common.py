@@ -1,9 +1,14 @@
 """What the benchmarks share: the photos, fine-tuned models and galleries that are made once, and timing."""
 
+import multiprocessing
 import os
+import random
 import statistics
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+
+from PIL import Image, ImageEnhance, ImageOps
 
 import ratherthan
 from ratherthan.images.sources import read_images
@@ -58,3 +63,52 @@ def seconds(function, repeats=3, warm=True):
 def markdown(header, rows):
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+
+
+def _call(function, arguments):
+    result = function(*arguments)
+    status = Path("/proc/self/status").read_text()
+    return result, int(status.partition("VmHWM:")[2].split()[0]) / 1024
+
+
+def in_own_process(function, *arguments):
+    """The function's result, and the peak memory in MB of a process that did nothing else."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_call, function, arguments).result()
+
+
+def plain_model(folder):
+    """A model folder as timm itself loads it."""
+    import timm
+
+    return timm.create_model(f"local-dir:{folder}", pretrained=True).eval()
+
+
+class Crops:
+    """Any number of different images: seeded crops, mirrorings and brightnesses of the shirts and t-shirts."""
+
+    def __init__(self, count, size, seed=0):
+        self.count, self.size, self.seed = count, size, seed
+        self.photos = [
+            (Image.open(one.image).convert("RGB").resize((128, 128)), one.label) for one in images_of("shirts")
+        ]
+
+    def __len__(self):
+        return self.count
+
+    def __getitem__(self, index):
+        chance = random.Random(f"{self.seed} {index}")
+        photo, label = self.photos[index % len(self.photos)]
+        side = chance.uniform(80, 128)
+        left, top = (chance.uniform(0, 128 - side) for _ in range(2))
+        crop = photo.resize((self.size, self.size), Image.BILINEAR, (left, top, left + side, top + side))
+        crop = ImageOps.mirror(crop) if chance.random() < 0.5 else crop
+        return ImageEnhance.Brightness(crop).enhance(chance.uniform(0.7, 1.3)), label
+
+
+def small_model():
+    """ResNet-18 at 64 pixels, for galleries that have to be large."""
+    folder = WORK / "resnet18-64px"
+    if not folder.exists():
+        ratherthan.finetune("resnet18", Crops(1000, 64, seed=9), out=folder, size=64)
+    return folder

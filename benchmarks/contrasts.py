@@ -9,7 +9,7 @@ from statistics import fmean
 import numpy as np
 import timm
 import torch
-from common import DATA, MODELS, WORK, gallery_for, markdown
+from common import DATA, MODELS, WORK, gallery_for, markdown, plain_model
 
 import ratherthan
 from ratherthan.contrast.explaining import Settings, channel_relevance, explain_pair
@@ -33,7 +33,7 @@ def open_case(name, data):
     """The gallery, and the same model as timm itself loads it."""
     if data is not None:
         gallery = gallery_for(name, data)
-        return gallery, timm.create_model(f"local-dir:{gallery.path / 'model'}", pretrained=True).eval()
+        return gallery, plain_model(gallery.path / "model")
     gallery = ratherthan.index(name, DATA / "teapot_vase" / "test", out=WORK / f"{name}-imagenet", names=False)
     return gallery, timm.create_model(name, pretrained=True).eval()
 

@@ -1,0 +1,69 @@
+"""Eight heatmaps and a warm `explain` beside zennit-crp, and the command line from a cold start."""
+
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+import timm
+import torch
+from common import DATA, MODELS, gallery_for, markdown, plain_model, seconds
+from peer import Peer, in_torchvision_layout
+
+import ratherthan
+from ratherthan.contrast.pairs import run_queries
+from ratherthan.contrast.views import DEFAULT_VIEWS
+from ratherthan.models.libraries import own_preprocessing
+
+QUERIES = sorted(DATA.glob("clothing/train/*shirt/*.jpg"))[::20]
+
+
+def heatmaps(title):
+    model = timm.create_model(MODELS[title], pretrained=True).eval()
+    preprocessing, net = own_preprocessing(model), ratherthan.ConceptModel(model, device="cpu")
+    (image,) = preprocessing.inputs([preprocessing.pixels(DATA / "teapot_vase_wild/teapot/teapot_00.jpg")]).contiguous()
+    concepts = [[channel] for channel in net.relevance(image, 849)[0].topk(8).indices.tolist()]
+    peer = Peer(in_torchvision_layout(model), net.layer)
+    ours = seconds(lambda: net.heatmaps(image, 849, concepts), 5)
+    together = seconds(lambda: peer.heatmaps(image, 849, concepts), 1)
+    theirs = min(together, seconds(lambda: [peer.heatmaps(image, 849, [concept]) for concept in concepts], 2))
+    expected = peer.heatmaps(image, 849, concepts)
+    error = ((net.heatmaps(image, 849, concepts) - expected).norm(dim=(1, 2)) / expected.norm(dim=(1, 2))).max()
+    difference = f"{error:.0e}" if title == "VGG16" else "other rules"
+    return [title, f"{ours * 1000:.0f}", f"{theirs * 1000:.0f}", f"{theirs / ours:.1f}×", difference]
+
+
+def warm(title):
+    gallery = gallery_for(MODELS[title], "shirts")
+    store, model = gallery.store, plain_model(gallery.path / "model")
+    pixels = store.preprocessing.pixels(QUERIES[0])
+    gallery.explain_many([QUERIES[0], QUERIES[-1]])
+    ours = statistics.median(seconds(lambda file=file: gallery.explain(file), 1, warm=False) for file in QUERIES)
+    passes = seconds(lambda: run_queries(store, [pixels], [None], DEFAULT_VIEWS), 5)
+    peer = Peer(model if title == "ViT-S" else in_torchvision_layout(model), gallery.layer)
+    theirs = 2 * seconds(lambda: peer.relevance(store.preprocessing.inputs([pixels]).contiguous(), 0))
+    return [title, *(f"{value * 1000:.0f}" for value in (ours, passes, ours - passes, theirs)), f"{theirs / ours:.1f}×"]
+
+
+def cold(*command):
+    return f"{seconds(lambda: subprocess.run(command, check=True, capture_output=True), 5):.2f}"
+
+
+def main():
+    torch.manual_seed(0)
+    header = ["eight heatmaps", "ms", "zennit-crp, ms", "speed-up", "largest difference"]
+    print(markdown(header, [heatmaps(title) for title in ("VGG16", "ResNet-50")]), end="\n\n")
+    header = ["warm `explain`", "ms", "its three forward passes", "the rest", "zennit-crp's two passes", "speed-up"]
+    print(markdown(header, [warm(title) for title in ("VGG16", "ResNet-50", "ViT-S")]), end="\n\n")
+    program = Path(sys.executable).with_name("ratherthan")
+    explain = [program, "explain", QUERIES[0], "--gallery", gallery_for("resnet50", "shirts").path]
+    rows = [
+        ["`python -c 'import torch'`", cold(sys.executable, "-c", "import torch")],
+        ["`ratherthan explain`, ResNet-50", cold(*explain)],
+        ["`ratherthan --help`", cold(program, "--help")],
+    ]
+    print(markdown(["cold start", "seconds"], rows))
+
+
+if __name__ == "__main__":
+    main()
