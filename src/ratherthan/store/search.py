@@ -1,7 +1,7 @@
 """The near miss: the correctly classified image of a class whose embedding is closest by cosine."""
 
 from collections.abc import Collection
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 import torch
@@ -13,32 +13,40 @@ from ratherthan.images.batches import chunks
 from ratherthan.store import columns
 from ratherthan.store.table import Table
 
-# A class whose embeddings hold no more values than this is kept in memory and searched exactly.
-EXACT_VALUES = 2**26
+# A class is searched exactly while its embeddings fit in this much memory. A larger one is narrowed down by
+# its sketches, which are held in memory as far as they fit, and beyond that read for each search.
+CACHED_BYTES = 2**28
 _SHORTLIST = 96
+_SKETCHES_AT_ONCE = 8192
+
+
+def _read_directions(table: Table, label: int, size: int) -> Tensor:
+    candidates = table.correct(label).tolist()
+    directions = torch.empty(len(candidates), size)
+    for part, indices in zip(directions.split(64), chunks(candidates, 64), strict=True):
+        functional.normalize(table.embeddings(indices), out=part)
+    return directions
+
+
+def _read_sketches(table: Table, label: int, start: int) -> tuple[Tensor, Tensor]:
+    """A block of the class's sketches in float16, and their squared lengths."""
+    sketches = table.sketches(table.correct(label)[start : start + _SKETCHES_AT_ONCE])
+    return sketches.half(), torch.linalg.vector_norm(sketches, dim=1).square()
 
 
 class NearMissSearch:
     def __init__(self, table: Table) -> None:
         self.table = table
-        self._directions = lru_cache(maxsize=2)(self._read_directions)
+        self._directions = lru_cache(maxsize=2)(partial(_read_directions, table))
+        blocks = CACHED_BYTES // (2 * columns.SKETCH_SIZE * _SKETCHES_AT_ONCE)
+        self._sketches = lru_cache(maxsize=2 * blocks)(partial(_read_sketches, table))
 
-    def _read_directions(self, label: int, size: int) -> Tensor:
-        candidates = self.table.correct(label).tolist()
-        directions = torch.empty(len(candidates), size)
-        for part, indices in zip(directions.split(64), chunks(candidates, 64), strict=True):
-            functional.normalize(self.table.embeddings(indices), out=part)
-        return directions
-
-    def _shortlist(self, embedding: Tensor, label: int, count: int) -> NDArray[np.int64]:
-        nearest = {"column": "sketch", "q": columns.sketch(embedding[None])[0].numpy(), "k": count}
-        found = self.table.dataset.to_table(
-            columns=["index", "_distance"],
-            nearest=nearest,
-            filter=f"label = {label} AND prediction = {label}",
-            prefilter=True,
-        )
-        return np.sort(found["index"].to_numpy())
+    def _shortlist(self, direction: Tensor, label: int, candidates: NDArray[np.int64], count: int) -> NDArray[np.int64]:
+        (query,) = columns.sketch(direction[None]).half()
+        blocks = (self._sketches(label, start) for start in range(0, len(candidates), _SKETCHES_AT_ONCE))
+        # A sketch keeps the distance of close images far better than their product.
+        distances = torch.cat([squares - 2 * (sketches @ query) for sketches, squares in blocks])
+        return candidates[np.sort(distances.topk(min(count, len(candidates)), largest=False).indices.numpy())]
 
     def closest(
         self, embedding: Tensor, label: int, *, count: int = 1, excluding: Collection[int] = ()
@@ -47,10 +55,10 @@ class NearMissSearch:
         candidates, direction = self.table.correct(label), functional.normalize(embedding.cpu(), dim=0)
         if not len(candidates):
             return []
-        if len(candidates) * len(direction) <= EXACT_VALUES:
+        if len(candidates) * direction.nbytes <= CACHED_BYTES:
             directions = self._directions(label, len(direction))
         else:
-            candidates = self._shortlist(direction, label, _SHORTLIST + count + len(excluding))
+            candidates = self._shortlist(direction, label, candidates, _SHORTLIST + count + len(excluding))
             directions = functional.normalize(self.table.embeddings(candidates))
         similarities = directions @ direction
         order = similarities.argsort(descending=True, stable=True)[: count + len(excluding)].tolist()
