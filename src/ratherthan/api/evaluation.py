@@ -112,11 +112,7 @@ def evaluate(
         study = run_study(gallery.catalogue, plan, batch_size)
         lengths, setup = study.lengths, summary.setup(gallery.store, plan) | setup
         further, tables = summary.study_statistics(study), study_tables(study)
-        if not gallery.store.preprocessing.known:
-            notes.append(
-                "The gallery was given ready tensors, so alterations assume their scale. "
-                "Index with mean= and std= to make it certain."
-            )
+        notes = summary.study_notes(gallery.store, study)
     tests = length_statistics(lengths, tolerance=tolerance, seed=seed)
     statistics = {"format": _FORMAT, "setup": setup, **tests, **further, "notes": tests["notes"] + notes}
     evaluation = Evaluation(statistics, lengths, length_tables(lengths, tests["r2"]) | tables)

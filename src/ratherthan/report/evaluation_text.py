@@ -57,7 +57,7 @@ def _trend(r1: Json) -> str:
 
 def _controls(statistics: Json) -> Iterator[str]:
     if (shuffled := statistics["controls"].get("shuffled")) is None:
-        yield "The table has no controls, so it cannot say how much of that comes from the sizes of the ranges alone."
+        yield "Without the shuffled control, the table cannot say how much of a rise is due to the ranges' sizes."
     elif (part := shuffled["share_of_rise"]) is None:
         yield "Length does not rise from very strong to very low, so there is no trend for the controls to explain."
     else:

@@ -35,6 +35,21 @@ def setup(store: Store, plan: Plan) -> Json:
     } | ({} if plan.paper_only else {"views": plan.views, "random_orders": RANDOM_ORDERS})
 
 
+def study_notes(store: Store, study: Study) -> list[str]:
+    notes = []
+    if empty := sum(one.lengths[ORIGINAL][0] == 0 for one in study.images):
+        notes.append(
+            f"The very strong explanation is empty for {empty} of {len(study.images)} images. That happens when one "
+            "channel holds over a quarter of the relevance, or both images have the same channels there."
+        )
+    if not store.preprocessing.known:
+        notes.append(
+            "The gallery was given ready tensors, so alterations assume their scale. "
+            "Index with mean= and std= to make it certain."
+        )
+    return notes
+
+
 def study_statistics(study: Study) -> Json:
     plan = study.plan
     found: Json = {"conditions": {one.name: _condition(study, one.name) for one in plan.conditions}}
