@@ -17,6 +17,7 @@ from ratherthan.cli import run_command
 from ratherthan.concepts import choosing, naming
 from ratherthan.concepts.choosing import best_name, if_confident, priors, without_classes
 from ratherthan.concepts.encoder import Encoder
+from ratherthan.concepts.examples import Example
 from ratherthan.concepts.names import Name
 from ratherthan.concepts.vocabulary import Term, built_in_terms, read_vocabulary
 from ratherthan.errors import RatherthanError
@@ -112,7 +113,8 @@ def test_confidence_is_the_share_of_belief():
 
 def test_crops_that_split_between_two_parts_name_both():
     scores = torch.tensor([[4.0, 0, 1]] * 4 + [[0, 4.0, 1]] * 2)
-    assert best_name(PARTS, scores).text == "spout and handle"
+    assert if_confident(best_name(PARTS, scores, in_two_places=True)).text == "spout and handle"
+    assert if_confident(best_name(PARTS, scores)) is None
     assert best_name(PARTS, torch.cat([scores[:1], scores[:5]])).text == "spout"
     assert best_name([Term(term.text, "", "colours") for term in PARTS], scores).text == "spout"
 
@@ -120,8 +122,8 @@ def test_crops_that_split_between_two_parts_name_both():
 @given(st.integers(0, 999), st.permutations(range(3)), st.integers(-20, 20))
 def test_a_name_depends_neither_on_the_order_of_terms_nor_on_an_offset(seed, order, offset):
     scores = 2 * torch.randn(6, 3, generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
-    name = best_name(PARTS, scores)
-    assert best_name([PARTS[place] for place in order], scores[:, order] + offset) == name
+    name = best_name(PARTS, scores, in_two_places=True)
+    assert best_name([PARTS[place] for place in order], scores[:, order] + offset, in_two_places=True) == name
     assert 1 / 3 <= name.confidence <= 1
 
 
@@ -171,9 +173,17 @@ def test_the_term_that_matches_the_crops_wins_over_the_domain_word(gallery):
         def images(self, pictures):
             return torch.tensor([[1.0, 0.5, 0]] * len(pictures))
 
-    sights = [naming.Sight(torch.tensor([crop] * 6), (0,)) for crop in ([1, 0.9, 0], [1, 0, 0.9])]
+    sights = [naming.Sight(torch.tensor([crop] * 6), (0,)) for crop in ([1, 0.9, 0], [1, 0, 0.9], [1, 0, 0])]
     names = naming.propose(gallery.store, Matching(), sights, naming.usual_crop(sights), ())
-    assert [name.text for name in names] == ["spout", "plaid"]
+    assert [name.text for name in names] == ["spout", "plaid", "porcelain"]
+    assert [bool(if_confident(name)) for name in names] == [True, True, False]
+
+
+def test_two_places_are_two_spots_on_a_blank_map():
+    one, examples = torch.zeros(1, 56, 56), [Example(0, (0, 0, 22, 22))]
+    one[:, 5:12, 5:12] = 1
+    found = [naming._in_two_places(maps, examples) for maps in (one, one + one.flip(2), one + 2)]
+    assert found == [False, True, False]
 
 
 @pytest.mark.parametrize("family", ["Siglip", "CLIP"])
@@ -182,7 +192,7 @@ def test_indexing_names_once_and_again_for_new_words(tiny, family, work, model_f
         return ratherthan.index(model_folder, image_folder, out=tmp_path / "gallery", **options).concepts
 
     concepts = index(naming_model=tiny[family])
-    assert all(0 < concept.name.confidence <= 1 for concept in concepts.all()[:4])
+    assert all(0 <= concept.name.confidence <= 1 for concept in concepts.all()[:4])
     concepts.rename(0, "mine")
     assert index().all() == concepts.all()
     assert work["Encoder"] == 1

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import combinations
 
 import torch
@@ -11,7 +12,7 @@ from ratherthan.concepts.names import Name
 from ratherthan.concepts.vocabulary import Term
 
 # Scores are in the naming model's logits. The constants were tuned as docs/concepts.md describes.
-LEAST_CONFIDENCE = 0.4
+LEAST_CONFIDENCE = 0.43
 _SHARPNESS = 2.0
 _USUAL_PARTS = 20
 _VAGUE_SHAPE = 0.7
@@ -62,11 +63,24 @@ def _two_parts(terms: Sequence[Term], scores: Tensor) -> Name | None:
     return Name(f"{first.text} and {second.text}", first.article, confidence)
 
 
-def best_name(terms: Sequence[Term], scores: Tensor) -> Name:
-    """From the `scores (crops, terms)` of one concept. Its confidence is its share of the belief in all of them."""
+def domain_surface(terms: Sequence[Term], usual: Tensor) -> Term | None:
+    """The material or pattern that is the best term for the usual crop, by its logits `(terms,)`, if one is."""
+    term = terms[int(usual.argmax())]
+    return term if term.kind in ("materials", "patterns") else None
+
+
+def best_name(
+    terms: Sequence[Term], scores: Tensor, *, in_two_places: bool = False, everywhere: Term | None = None
+) -> Name:
+    """From the `scores (crops, terms)` of one concept. Its confidence is its share of the belief in all of them.
+
+    There is none in two parts for a concept that is not `in_two_places`, nor in the term that fits `everywhere`.
+    """
+    if pair := _two_parts(terms, scores):
+        return pair if in_two_places else replace(pair, confidence=0.0)
     means, order = scores.mean(0).sort(descending=True)
     term = terms[int(order[0])]
-    return _two_parts(terms, scores) or Name(term.text, term.article, _confidence(means[0], means[1:]))
+    return Name(term.text, term.article, 0.0 if term == everywhere else _confidence(means[0], means[1:]))
 
 
 def if_confident(name: Name | None) -> Name | None:

@@ -73,7 +73,7 @@ def presence_maps(catalogue: Catalogue, indices: Sequence[int], concepts: Sequen
     rows, columns = store.split.layer.grid(store.preprocessing.size)
     response = store.split.response(store.table.activations(indices))[:, -rows * columns :]
     maps = torch.stack([catalogue.groups.presence(response, channels) for channels in concepts], 1)
-    return maps.unflatten(2, (rows, columns)).cpu()
+    return maps.reshape(len(maps), -1, rows, columns).cpu()
 
 
 @lru_cache(maxsize=8)

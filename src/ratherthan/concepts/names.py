@@ -9,7 +9,8 @@ from typing import Any
 from filelock import FileLock
 
 from ratherthan.concepts.groups import Channels, scope
-from ratherthan.concepts.vocabulary import LONGEST_NAME, Term, built_in_terms
+from ratherthan.concepts.vocabulary import LONGEST_NAME as LONGEST_NAME
+from ratherthan.concepts.vocabulary import Term, built_in_terms
 from ratherthan.errors import RatherthanError
 from ratherthan.files import read_json, write_json
 from ratherthan.store.manifest import Manifest

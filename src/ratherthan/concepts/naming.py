@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ratherthan.concepts.catalogue import Catalogue
-from ratherthan.concepts.choosing import best_name, if_confident, priors, without_classes
+from ratherthan.concepts.choosing import best_name, domain_surface, if_confident, priors, without_classes
 from ratherthan.concepts.encoder import Encoder
 from ratherthan.concepts.examples import Box, Example, find_examples, presence_maps
 from ratherthan.concepts.groups import Channels
@@ -27,6 +27,8 @@ _SHORTLIST = 12
 _CONTEXT_WEIGHT = 0.6
 _WHOLE_IMAGES = 8
 _FEWEST_CROPS = 3
+# A concept is in two places if, as parts of its peak, a second peak is this high and its mean this low.
+_SECOND_PEAK, _SPARSE = 0.6, 0.125
 
 
 @dataclass(frozen=True)
@@ -35,12 +37,24 @@ class Sight:
 
     crops: Tensor
     labels: tuple[int, ...]
+    in_two_places: bool = False
 
 
 def _widened(box: Box, size: tuple[int, int]) -> Box:
     side = min(int((box[2] - box[0]) * _WIDER), *size)
     left, top = (int(np.clip((box[a] + box[a + 2] - side) // 2, 0, size[1 - a] - side)) for a in (0, 1))
     return left, top, left + side, top + side
+
+
+def _in_two_places(maps: Tensor, examples: Sequence[Example]) -> bool:
+    """Whether the typical one of the `maps (N, H, W)` is blank but for its crop and a spot clear of it."""
+    outside, gap = maps.clone(), min(maps.shape[1:]) // 14
+    for one, example in zip(outside, examples, strict=True):
+        left, top, right, bottom = example.box
+        one[max(0, top - gap) : bottom + gap, max(0, left - gap) : right + gap] = 0
+    peaks = maps.amax((1, 2))
+    second, mean = (float((value / peaks).nanmedian()) for value in (outside.amax((1, 2)), maps.mean((1, 2))))
+    return second >= _SECOND_PEAK and mean <= _SPARSE
 
 
 def _look(catalogue: Catalogue, encoder: Encoder, channels: Channels, examples: Sequence[Example]) -> Sight:
@@ -57,8 +71,8 @@ def _look(catalogue: Catalogue, encoder: Encoder, channels: Channels, examples: 
             pictures.append(preprocessing.picture(pixels).crop(box))
             focus.append(inside[box[1] : box[3], box[0] : box[2]])
     seen = encoder.images(pictures, focus) if pictures else torch.empty(0, 0)
-    labels = Counter(table.labels[table.places(indices)].tolist())
-    return Sight(seen[::2].lerp(seen[1::2], _WIDER_WEIGHT), tuple(label for label, _ in labels.most_common()))
+    labels = tuple(label for label, _ in Counter(table.labels[table.places(indices)].tolist()).most_common())
+    return Sight(seen[::2].lerp(seen[1::2], _WIDER_WEIGHT), labels, _in_two_places(maps[:, 0], examples))
 
 
 def look_at(catalogue: Catalogue, encoder: Encoder, concepts: Sequence[Channels]) -> dict[Channels, Sight]:
@@ -110,11 +124,12 @@ def propose(store: Store, encoder: Encoder, sights: Sequence[Sight], usual: Tens
     flat = [prompt for concept in prompts for term in concept for prompt in term]
     embedded = dict(zip(flat, encoder.scale * encoder.texts(flat, "Choosing names"), strict=True))
 
-    names = []
-    for row, shortlist in enumerate(shortlists):
+    names, everywhere = [], domain_surface(terms, texts @ usual)
+    for row, (sight, shortlist) in enumerate(zip(sights, shortlists, strict=True)):
         in_context = torch.stack([torch.stack([embedded[prompt] for prompt in term]).mean(0) for term in prompts[row]])
         scores = crops[row] @ texts[shortlist].lerp(in_context, _CONTEXT_WEIGHT).T + prior[row, shortlist]
-        names.append(best_name([terms[place] for place in shortlist], scores))
+        rivals = [terms[place] for place in shortlist]
+        names.append(best_name(rivals, scores, in_two_places=sight.in_two_places, everywhere=everywhere))
     return names
 
 
