@@ -53,6 +53,13 @@ def test_a_factory_is_indexed_and_explained_as_in_python(capsys, small_model, im
     assert (status, out.splitlines()) == (0, expected)
 
 
+def test_one_bad_image_does_not_stop_the_others(capsys, gallery, image_folder):
+    good = image_folder / "vase" / "wrong.png"
+    status, out, err = command(capsys, "explain", "absent.png", good, "--gallery", gallery.path, "--json")
+    assert (status, json.loads(out)["image"]) == (2, str(good))
+    assert "absent.png" in err
+
+
 def test_layers(capsys, model_folder):
     status, out, _ = command(capsys, "layers", "--model", model_folder)
     assert status == 0

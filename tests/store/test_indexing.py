@@ -11,6 +11,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from safetensors.torch import save_file
 from small import CLASSES, OPTIONS, SmallNet, as_batch, drawings
 from torch import nn
 from torchvision.datasets import ImageFolder
@@ -117,6 +118,12 @@ def test_another_model_is_refused_with_the_reason(own_gallery, small_model, imag
         with pytest.raises(RatherthanError, match=reason):
             ratherthan.load(own_gallery.path, model=model)
     assert len(ratherthan.load(own_gallery.path, model=small_model)) == 33
+
+
+def test_a_stored_model_that_was_exchanged_is_noticed(own_gallery):
+    save_file(SmallNet().state_dict(), own_gallery.path / "model" / "model.safetensors")
+    with pytest.raises(RatherthanError, match="other weights"):
+        own_gallery.explain(0)
 
 
 def test_other_images_do_not_replace_a_gallery_unasked(own_gallery, model_folder):

@@ -74,16 +74,21 @@ class Gallery:
 
     def explain(self, image: ImageLike | int, **options: Unpack[ExplainOptions]) -> Explanation:
         """Why the model chose its class for this image (or for the gallery's image with this index)."""
-        return next(self.explain_each([image], **options))
+        return self.explain_many([image], **options)[0]
 
     def explain_many(self, images: Iterable[ImageLike | int], **options: Unpack[ExplainOptions]) -> list[Explanation]:
         """As `explain`, with the images going through the model in batches."""
-        return list(self.explain_each(images, **options))
+        explanations = []
+        for outcome in self.explain_each(images, **options):
+            if isinstance(outcome, RatherthanError):
+                raise outcome
+            explanations.append(outcome)
+        return explanations
 
     def explain_each(
         self, images: Iterable[ImageLike | int], **options: Unpack[ExplainOptions]
-    ) -> Iterator[Explanation]:
-        """As `explain_many`, one by one, so that memory stays flat."""
+    ) -> Iterator[Explanation | RatherthanError]:
+        """As `explain_many`, in flat memory, and with the error in the place of an image that cannot be explained."""
         if unknown := set(options) - ExplainOptions.__optional_keys__:
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         if isinstance(images, str | bytes | os.PathLike):
@@ -103,10 +108,16 @@ class Gallery:
             good = [item for item in batch if not isinstance(item, Exception)]
             queries = iter(run_queries(self.store, [p for p, _ in good], [n for _, n in good], views) if good else ())
             for item in batch:
-                if isinstance(item, Exception):
-                    raise item
-                pair = make_pair(self.store, next(queries), foil, donor)
-                yield Explanation(self.catalogue, pair, explain_pair(self.catalogue, pair, settings), settings.kind)
+                yield item if isinstance(item, Exception) else self._outcome(next(queries), foil, donor, settings)
+
+    def _outcome(
+        self, query: Query, foil: int | None, donor: Query | None, settings: Settings
+    ) -> Explanation | RatherthanError:
+        try:
+            pair = make_pair(self.store, query, foil, donor)
+            return Explanation(self.catalogue, pair, explain_pair(self.catalogue, pair, settings), settings.kind)
+        except RatherthanError as error:
+            return error
 
     def _read(self, image: ImageLike | int) -> tuple[Tensor, str | None]:
         if _is_index(image):

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ratherthan.api.classes import classes_from_labels
 from ratherthan.api.gallery import Gallery
-from ratherthan.concepts.fitting import fit_groups
+from ratherthan.concepts.fitting import MOST_CHANNELS, fit_groups
 from ratherthan.concepts.groups import read_groups, write_groups
 from ratherthan.concepts.vocabulary import read_vocabulary
 from ratherthan.errors import RatherthanError
@@ -91,6 +91,8 @@ def index(
     find = classifier.class_index(class_map).find
     outputs = {label: find(label) for label in dict.fromkeys(labels)}
     chosen = attribution.split.layer
+    if chosen.channels > MOST_CHANNELS:
+        raise RatherthanError(f"{chosen.name!r} has more than {MOST_CHANNELS:,} channels. Choose another --layer.")
     note(f"Concept layer: {chosen.name} ({chosen.channels} channels at {chosen.positions} positions).")
     entries = list_entries(found, outputs.__getitem__)
 

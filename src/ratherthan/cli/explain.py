@@ -65,8 +65,14 @@ def _explain(options: argparse.Namespace) -> None:
         views=options.views,
         max_concepts=options.max_concepts,
     )
-    kept = []
+    kept, failed = [], 0
     for place, explanation in enumerate(explanations):
+        if isinstance(explanation, RatherthanError):
+            if len(options.images) == 1:
+                raise explanation
+            note(f"{options.images[place]}: {explanation}")
+            failed += 1
+            continue
         if options.json:
             print(json.dumps(explanation.to_dict(), allow_nan=False), flush=True)
         else:
@@ -79,3 +85,5 @@ def _explain(options: argparse.Namespace) -> None:
     if kept:
         save_report(kept, outputs[0], title=f"{len(kept)} explanations")
         note(f"Wrote {outputs[0]}")
+    if failed:
+        raise RatherthanError(f"{failed} of {len(options.images)} images could not be explained. See above for why.")

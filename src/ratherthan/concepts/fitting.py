@@ -16,6 +16,8 @@ from ratherthan.store.gallery import Store
 from ratherthan.store.table import Table
 from ratherthan.terminal import progress
 
+# Grouping compares every channel with every other.
+MOST_CHANNELS = 8192
 _IMAGES_PER_GROUP = 8
 _POSITIONS = 12_288
 # No group may be more than this many times the mean size: a catch-all flips anything and explains nothing.

@@ -172,10 +172,12 @@ def own_names(model: nn.Module | None, outputs: int) -> Names | None:
         labels = None if labels[0] == "LABEL_0" or labels[0].startswith("tench") else labels
     if labels and len(labels) == outputs and not is_synset(labels[0]):
         return tuple(labels), ()
-    from timm.data.imagenet_info import infer_imagenet_subset
+    if outputs >= 1000:
+        from timm.data.imagenet_info import infer_imagenet_subset
 
-    subset = infer_imagenet_subset({"num_classes": outputs})
-    return imagenet_names(subset) if subset else (tuple(labels), ()) if labels and len(labels) == outputs else None
+        if subset := infer_imagenet_subset({"num_classes": outputs}):
+            return imagenet_names(subset)
+    return (tuple(labels), ()) if labels and len(labels) == outputs else None
 
 
 def is_synset(label: str) -> bool:

@@ -50,7 +50,13 @@ class Store:
                 f"The gallery {self.folder} does not hold its model. "
                 "Pass the model that it was indexed with: --model, or load(gallery, model=model)."
             )
-        return read_classifier(self.folder / MODEL)
+        classifier = read_classifier(self.folder / MODEL)
+        if classifier.digest != self.manifest.digest:
+            raise RatherthanError(
+                f"{self.folder / MODEL} has other weights than those that the gallery was indexed with. "
+                "Restore it from a copy, or index again with --overwrite."
+            )
+        return classifier
 
     @cached_property
     def attribution(self) -> Attribution:
