@@ -57,7 +57,10 @@ def test_no_concept_can_be_dropped(cases, small_model):
 
         def lead_beyond_safety(channels, query=query, near_miss=near_miss, fact=fact, foil=foil, donor=donor):
             logits = swapped(small_model, with_views(query[None], 2), near_miss, channels)
-            return float((logits[:, foil] - logits[:, fact]).min() - verified.SAFETY * (donor[foil] - donor[fact]))
+            before = swapped(small_model, with_views(query[None], 2), near_miss, [])
+            lead, margins = donor[foil] - donor[fact], (before[:, fact] - before[:, foil]).clamp(min=0)
+            needed = torch.maximum(0.15 * lead, (lead - margins) / 2)
+            return float((logits[:, foil] - logits[:, fact] - needed).min())
 
         assert lead_beyond_safety(why.contrast.channels) > -0.01
         for reason in why.contrast.reasons[: len(why.contrast.reasons) * (len(why.contrast.reasons) > 1)]:

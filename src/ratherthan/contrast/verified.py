@@ -1,7 +1,8 @@
 """The search for a short list of concepts whose swap makes the foil the model's top class.
 
-The *test*: after the swap the foil leads every other class, in the query and in each of its views, by a part
-of the lead that it has in the near miss. Gradients propose concepts; only real passes through the head decide.
+The *test*: in the query and in each of its views, the swap takes the model at least halfway to the near miss,
+and leaves the foil ahead of every other class by a part of the lead that it has there. Gradients propose
+concepts; only real passes through the head decide.
 """
 
 import math
@@ -42,7 +43,7 @@ class _Test:
     swaps: Swaps
     concepts: Sequence[Channels]
     foil: int
-    lead: float
+    leads: Tensor  # By how much the foil must win, for each of the query's views.
     views: tuple[int, ...]
 
     def channels(self, ids: Sequence[int]) -> list[int]:
@@ -50,8 +51,8 @@ class _Test:
 
     def shortfalls(self, lists: Sequence[Sequence[int]], views: Sequence[int] | None = None) -> Tensor:
         """`(lists, views)`. A list passes if all of its values are negative."""
-        logits = self.swaps.logits([self.channels(ids) for ids in lists], views or self.views)
-        return lag(logits, self.foil) + self.lead
+        views = list(views or self.views)
+        return lag(self.swaps.logits([self.channels(ids) for ids in lists], views), self.foil) + self.leads[views]
 
     def passing(self, lists: Sequence[Sequence[int]], hardest: int) -> list[Sequence[int]]:
         """The lists that pass. Most fail in the query or its hardest view, and are spared the others."""
@@ -106,10 +107,14 @@ def _pruned(test: _Test, ids: Sequence[int]) -> Sequence[int]:
 
 def choose(swaps: Swaps, concepts: Sequence[Channels], foil: int, donor_lead: float, limit: int) -> Choice:
     """At most `limit` concepts. `donor_lead` is by how much the foil wins in the near miss."""
+    views = tuple(range(swaps.views))
+    lags = lag(swaps.logits([[]], views)[0], foil).clamp(min=0)
     # The floor covers the rounding of the stored activation.
-    floor = 1e-3 * abs(float(lag(swaps.logits([[]])[0, 0], foil)) + donor_lead)
-    stable = _Test(swaps, concepts, foil, max(SAFETY * donor_lead, floor), tuple(range(swaps.views)))
-    plain = replace(stable, lead=floor, views=(0,))
+    floor = 1e-3 * (lags + donor_lead)
+    # Going halfway keeps the list from shrinking when a change to the image only makes the model less sure.
+    leads = ((donor_lead - lags) / 2).clamp(min=SAFETY * donor_lead).maximum(floor)
+    stable = _Test(swaps, concepts, foil, leads, views)
+    plain = replace(stable, leads=floor, views=(0,))
     for test in (stable, plain):
         ids = _grown(test, min(limit, len(concepts)))
         if test.shortfalls([ids]).max() < 0:
