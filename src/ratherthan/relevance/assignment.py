@@ -19,6 +19,7 @@ from ratherthan.models.operators import (
     GATES,
     MATRIX_PRODUCTS,
     NORMS,
+    RECTIFIERS,
     SOFTMAXES,
 )
 from ratherthan.relevance import rules
@@ -73,14 +74,14 @@ def _linear(node: Node, arguments: Arguments, *, whole_image: bool) -> rules.Lin
     )
 
 
-def _weighted(node: Node, *, first: bool, whole_image: bool, in_chain: bool) -> Assignment:
+def _weighted(node: Node, *, first: bool, whole_image: bool, in_chain: bool, rectified: bool) -> Assignment:
     def rule(arguments: Arguments, z: Tensor) -> Backward:
         layer, x = _linear(node, arguments, whole_image=whole_image), arguments["input"]
         if first:
             return rules.flat(layer, x)
         if whole_image:
             return rules.epsilon(lambda s: layer.transposed(s, layer.weight), x, z)
-        if node.kind == "conv2d" and (in_chain or x.min() >= 0):
+        if node.kind == "conv2d" and (in_chain or rectified or x.min() >= 0):
             return rules.z_plus(layer if in_chain else replace(layer, bias=None), x)
         if layer.bias is not None:
             z = z - (layer.bias[:, None, None] if node.kind == "conv2d" else layer.bias)
@@ -181,7 +182,8 @@ class Assigner:
             return FOLLOW_THE_COPY
         if node.kind in ("conv2d", "linear") and signals == ["input"]:
             first = (node.ref("input") or INPUT) not in self.after_first
-            return _weighted(node, first=first, whole_image=is_dense(node, self.graph), in_chain=self.is_chain)
+            whole_image, rectified = is_dense(node, self.graph), self._beside_rectifier(node)
+            return _weighted(node, first=first, whole_image=whole_image, in_chain=self.is_chain, rectified=rectified)
         if node.kind in ACTIVATIONS | {"neg"} and signals == ["self"]:
             return _pass_to("self")
         if node.kind in AVERAGES:
@@ -199,6 +201,15 @@ class Assigner:
         if node.kind == "mul" or node.kind in MATRIX_PRODUCTS:
             return self._product(node, signals)
         return None
+
+    def _beside_rectifier(self, node: Node) -> bool:
+        """Whether a ReLU or its like follows the node, or comes before it with at most a gate in between."""
+        before = self.graph.by_name.get(node.refs[0])
+        if before is not None and before.kind == "mul":
+            before = next((self.graph.by_name.get(name) for name in before.refs if name not in self.gates), None)
+        neighbours = [*self.graph.users[node.name], *([before] if before else [])]
+        # A gate straight on a convolution's output is a SiLU written out.
+        return any(other.kind in RECTIFIERS or other.name in self.gates for other in neighbours)
 
     def _product(self, node: Node, signals: list[str]) -> Assignment | None:
         """Relevance goes to the signal, and none to a gate such as squeeze-and-excitation's."""
