@@ -128,7 +128,7 @@ def main():
         return print(markdown(["Text cache", "Seconds to name 32 concepts"], naming_times()))
     judgements, encoder = read_judgements(), Encoder(DEFAULT_MODEL, torch.device("cpu"))
     counts = {n: measure(gallery_for(*n.split("-")), encoder, judgements[n]) for n in sys.argv[1:] or judgements}
-    for title, tuned in (("tuned on", True), ("held out", False)):
+    for title, tuned in (("tuned on", True), ("others", False)):
         counts[f"**{title}**"] = sum(
             (counts[n] for n in judgements if n in counts and (n in TUNED_ON) == tuned), Counter()
         )

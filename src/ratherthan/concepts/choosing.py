@@ -1,7 +1,7 @@
 """From a concept's crops to its name: a term that is both plausible for them and distinctive of them."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from itertools import combinations
 
@@ -16,6 +16,7 @@ LEAST_CONFIDENCE = 0.43
 _SHARPNESS = 2.0
 _USUAL_PARTS = 20
 _VAGUE_SHAPE = 0.7
+_ABOUT_AS_WELL = 1.0
 _PAIR_GAIN, _PAIR_CONFIDENCE = 0.65, 0.75
 
 
@@ -63,24 +64,24 @@ def _two_parts(terms: Sequence[Term], scores: Tensor) -> Name | None:
     return Name(f"{first.text} and {second.text}", first.article, confidence)
 
 
-def domain_surface(terms: Sequence[Term], usual: Tensor) -> Term | None:
-    """The material or pattern that is the best term for the usual crop, by its logits `(terms,)`, if one is."""
-    term = terms[int(usual.argmax())]
-    return term if term.kind in ("materials", "patterns") else None
+def domain_surfaces(terms: Sequence[Term], usual: Tensor) -> set[Term]:
+    """The materials and patterns that fit the usual crop about as well as any term, by its logits `(terms,)`."""
+    best = (usual >= usual.max() - _ABOUT_AS_WELL).nonzero()[:, 0].tolist()
+    return {terms[place] for place in best if terms[place].kind in ("materials", "patterns")}
 
 
 def best_name(
-    terms: Sequence[Term], scores: Tensor, *, in_two_places: bool = False, everywhere: Term | None = None
+    terms: Sequence[Term], scores: Tensor, *, in_two_places: bool = False, everywhere: Container[Term] = ()
 ) -> Name:
     """From the `scores (crops, terms)` of one concept. Its confidence is its share of the belief in all of them.
 
-    There is none in two parts for a concept that is not `in_two_places`, nor in the term that fits `everywhere`.
+    There is none in two parts for a concept that is not `in_two_places`, nor in a term that fits `everywhere`.
     """
     if pair := _two_parts(terms, scores):
         return pair if in_two_places else replace(pair, confidence=0.0)
     means, order = scores.mean(0).sort(descending=True)
     term = terms[int(order[0])]
-    return Name(term.text, term.article, 0.0 if term == everywhere else _confidence(means[0], means[1:]))
+    return Name(term.text, term.article, 0.0 if term in everywhere else _confidence(means[0], means[1:]))
 
 
 def if_confident(name: Name | None) -> Name | None:

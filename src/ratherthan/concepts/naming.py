@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ratherthan.concepts.catalogue import Catalogue
-from ratherthan.concepts.choosing import best_name, domain_surface, if_confident, priors, without_classes
+from ratherthan.concepts.choosing import best_name, domain_surfaces, if_confident, priors, without_classes
 from ratherthan.concepts.encoder import Encoder
 from ratherthan.concepts.examples import Box, Example, find_examples, presence_maps
 from ratherthan.concepts.groups import Channels
@@ -124,7 +124,7 @@ def propose(store: Store, encoder: Encoder, sights: Sequence[Sight], usual: Tens
     flat = [prompt for concept in prompts for term in concept for prompt in term]
     embedded = dict(zip(flat, encoder.scale * encoder.texts(flat, "Choosing names"), strict=True))
 
-    names, everywhere = [], domain_surface(terms, texts @ usual)
+    names, everywhere = [], domain_surfaces(terms, texts @ usual)
     for row, (sight, shortlist) in enumerate(zip(sights, shortlists, strict=True)):
         in_context = torch.stack([torch.stack([embedded[prompt] for prompt in term]).mean(0) for term in prompts[row]])
         scores = crops[row] @ texts[shortlist].lerp(in_context, _CONTEXT_WEIGHT).T + prior[row, shortlist]
