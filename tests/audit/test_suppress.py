@@ -43,11 +43,10 @@ def with_splits(**parts):
     return replace(read_images([pair for part in parts.values() for pair in part]), splits=splits)
 
 
-@pytest.mark.parametrize("all_layers", [False, True])
-def test_the_new_model_is_plain_pytorch_and_ignores_the_concept(gallery, model_folder, tmp_path, all_layers):
+def test_the_new_model_is_plain_pytorch_and_ignores_the_concept(gallery, model_folder, tmp_path):
     originals, test = files_in(gallery.path) | files_in(model_folder), drawings(16)
     images = with_splits(train=drawings(48, first_seed=1000)[::3], test=test)
-    result = ratherthan.suppress(gallery.path, images, [0, 1], out=tmp_path / "new", all_layers=all_layers, epochs=4)
+    result = ratherthan.suppress(gallery.path, images, [0, 1], out=tmp_path / "new")
     assert files_in(gallery.path) | files_in(model_folder) == originals
 
     old, new = plain_model(model_folder), plain_model(result.model)
@@ -57,7 +56,7 @@ def test_the_new_model_is_plain_pytorch_and_ignores_the_concept(gallery, model_f
         assert f"{accuracy(new, part):.1%}" in str(result)
     channels = [*gallery.concepts[0].channels, *gallery.concepts[1].channels]
     assert (~new.fc.weight.any(0)).nonzero()[:, 0].tolist() == sorted(channels)
-    assert all_layers or torch.equal(new.features[0].weight, old.features[0].weight)
+    assert torch.equal(new.features[0].weight, old.features[0].weight)
     assert ratherthan.index(result.model, test, names=False).accuracy == result.after.accuracy
 
 
@@ -177,8 +176,7 @@ def test_each_host_is_planned_with_and_without_the_concept(shows, seed):
     where = Whereabouts(torch.tensor(shows).float(), torch.zeros(8, 8).bool(), torch.zeros(len(shows), 2, 2))
     transplants = plan(range(len(shows)), where, np.random.default_rng(seed))
     assert all(shows[one.guide] for one in transplants)
-    for host in range(len(shows)):
-        assert sorted(shows[one.donor] for one in transplants if one.host == host) == [False, True]
+    assert [(one.host, not shows[one.donor]) for one in transplants] == list(enumerate(shows))
 
 
 @given(st.integers(0, 999), st.floats(0.1, 10))
@@ -226,3 +224,25 @@ def test_mistakes_are_refused(own_gallery, model_folder, tmp_path):
         with pytest.raises(RatherthanError, match=message):
             ratherthan.suppress(own_gallery, images, concepts, out=out, overwrite=True)
     assert not new.exists()
+
+
+@pytest.mark.parametrize(
+    ("build", "layer"),
+    [(dense_head, None), (dense_head, "6"), (lambda: timm.create_model("test_vit2", img_size=32, depth=2), None)],
+    ids=["dense layers", "no positions", "vit"],
+)
+def test_zeroed_weights_stay_zero_while_other_heads_are_trained(build, layer, tmp_path):
+    torch.manual_seed(0)
+    pairs = [(image.point(lambda v, k=label: v * (1 if k == "vase" else 0.7)), label) for image, label in drawings(16)]
+    ratherthan.finetune(build().eval(), pairs, out=tmp_path / "old", epochs=0, size=32, mean=[0.5], std=[0.25])
+    gallery = ratherthan.index(tmp_path / "old", pairs, layer=layer, names=False)
+    assert ratherthan.audit(gallery, sample=2, out=tmp_path / "audit").pairs[0].concepts
+    ratherthan.suppress(gallery, pairs, [1], out=tmp_path / "new", all_layers=True, epochs=2)
+    old, new = gallery.store.classifier.graph, load_file(tmp_path / "new" / "model.safetensors")
+    masks = reading_masks(old, (3, 32, 32), gallery.layer, gallery.concepts[1].channels)
+    assert masks
+    for name, mask in masks.items():
+        assert not (new[name] * (1 - mask)).any()
+    # For the random ViT, no epoch of Adam beats the refitted last layer.
+    moved = [name for name, weight in silenced(old, masks).weights.items() if not torch.equal(new[name], weight)]
+    assert "0.weight" in moved if build is dense_head else "head.weight" in moved

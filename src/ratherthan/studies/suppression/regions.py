@@ -61,7 +61,9 @@ def _locate(strength: Tensor, training: Sequence[int], pixels: Pixels) -> Wherea
     # Those pixels may be something else that the same images share, such as their backdrop.
     usual = _enlarged(strength[showing].mean(0), fixed.shape)
     is_there = usual[:, fixed].mean(1) > usual.mean((1, 2))
-    moving = (strength * ~is_there[:, None, None]).amax(1)
+    # A few fixed pixels may be only the core of a mark that shifts. Many are all of it.
+    is_covered = is_there & (fixed.float().mean() >= LARGEST_REGION / 2)
+    moving = (strength * ~is_covered[:, None, None]).amax(1)
     return Whereabouts(amounts, fixed & is_there.any(), moving)
 
 

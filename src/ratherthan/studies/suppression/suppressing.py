@@ -113,7 +113,7 @@ def suppress_concepts(
         note(f"{layer} has no positions, so the concepts are only cut off. Other channels may stand in for them.")
         transplant = False
 
-    # The unaltered images stay in, or a seam would become a sign of the class.
+    # With its counterpart, each image occurs once with the concepts and once without.
     parts = [[Transplant(i, i, i) for i in part] for part in splits]
     random = np.random.default_rng(recipe.seed)
     for where in locate(presence, labels, splits.train, pixels) if transplant else ():

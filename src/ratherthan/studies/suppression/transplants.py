@@ -1,7 +1,7 @@
 """Training images in which some concepts no longer tell the class.
 
 Cutting a concept's channels off is not enough, since other channels see the same thing. So an image that lacks
-the concepts gets them pasted in from one that shows them, and every image gets their region pasted over.
+the concepts gets them pasted in from one that shows them, and one that shows them gets their region pasted over.
 """
 
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ class Transplant:
 
 
 def plan(hosts: Sequence[int], where: Whereabouts, random: np.random.Generator) -> list[Transplant]:
-    """Each host with the concepts and without them. Donors are hosts too, drawn without regard to class."""
+    """Each host's counterpart: without the concepts if it shows them, else with them. Donors are hosts too."""
     amounts = where.amounts[list(hosts)].double().numpy()
     excess = amounts - amounts.mean()
     # The further from the mean, the likelier: a donor should be a clear case.
@@ -39,8 +39,7 @@ def plan(hosts: Sequence[int], where: Whereabouts, random: np.random.Generator) 
         random.choice(hosts, len(hosts), p=weights / weights.sum()).tolist()
         for weights in (np.maximum(excess, 1e-12), np.maximum(-excess, 1e-12))
     )
-    transplants = []
-    for host, shows, giver, taker in zip(hosts, excess > 0, showing, lacking, strict=True):
-        guide = host if shows else giver
-        transplants += [Transplant(host, guide, guide, where), Transplant(host, taker, guide, where)]
-    return transplants
+    return [
+        Transplant(host, taker, host, where) if shows else Transplant(host, giver, giver, where)
+        for host, shows, giver, taker in zip(hosts, excess > 0, showing, lacking, strict=True)
+    ]
