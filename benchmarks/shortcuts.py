@@ -4,7 +4,6 @@ python benchmarks/shortcuts.py [CASE...], where a case is like shirts-sticker, d
 """
 
 import sys
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -119,31 +118,17 @@ def planted_row(data, mark):
     return [*row, listed.index(picked[0]) + 1, len(picked), *won_back, f"{usual - on_clean(cured):.1f}"]
 
 
-def with_exchanged_borders(pairs, square):
-    """Each photo's middle in the outer seventh of a photo of the other class."""
-    pictures = [(square.picture(square.pixels(image)), label) for image, label in pairs]
-    side, exchanged = square.size[0], []
-    middle = (side // 7, side // 7, side - side // 7, side - side // 7)
-    for number, (picture, label) in enumerate(pictures):
-        others = [other for other, its_label in pictures if its_label != label]
-        exchanged.append((others[number % len(others)].copy(), label))
-        exchanged[-1][0].paste(picture.crop(middle), middle)
-    return exchanged
-
-
 def backdrop_row(name):
     """The backdrop's concepts are those that the audit flags as background and finds typical of vases."""
     gallery, images = gallery_for(name, "teapot_vase"), images_of("teapot_vase")
     listed = ratherthan.audit(gallery, sample=2).pairs[0].concepts
     picked = [one for one in listed if "background" in one.flags and one.typical_of == "vase"]
     if not picked:
-        return [name, "not listed", *["–"] * 5]
+        return [name, "not listed", *["–"] * 4]
     old, (new, outcome) = gallery.store.classifier, suppressed(gallery, images, [one.concept.id for one in picked])
-    test = [(images[i].image, images[i].label) for i in images.splits["test"]]
     wild = [(sample.image, sample.label) for sample in images_of("teapot_vase_wild")]
-    whole = replace(old.preprocessing, resize=old.preprocessing.size[0])
-    sets = [with_exchanged_borders(test, old.preprocessing), *([p for p in wild if p[1] == c] for c in old.classes)]
-    scorers = [scorer(replace(old, preprocessing=whole), sets[0]), *(scorer(old, pairs) for pairs in sets[1:])]
+    sets = [[pair for pair in wild if pair[1] == label] for label in old.classes]
+    scorers = [scorer(old, pairs) for pairs in sets]
     counts = [
         (round(s(old) * len(p) / 100), round(s(new) * len(p) / 100), len(p)) for s, p in zip(scorers, sets, strict=True)
     ]
@@ -162,7 +147,7 @@ def main():
     if rows := [planted_row(*case.split("-")) for case in cases if case != "backdrop"]:
         print(markdown(header, rows), end="\n\n")
     if "backdrop" in cases:
-        header = ["Model", "Rank", "Share", "Test split", "Borders exchanged", "Wild teapots", "Wild vases"]
+        header = ["Model", "Rank", "Share", "Test split", "Wild teapots", "Wild vases"]
         print(markdown(header, [backdrop_row(name) for name in ("resnet18", "resnet50")]))
 
 
