@@ -41,7 +41,7 @@ def test_the_papers_stays_grammatical(sides, ending):
     assert sentence.paper_sentence("teapot", "urn", reasons, "very_low") == OPENING + ending
 
 
-@pytest.mark.parametrize(("confidence", "titles"), [(0.9, ["rim", "concept 2"]), (None, ["concept 1", "Rim"])])
+@pytest.mark.parametrize(("confidence", "titles"), [(0.9, ["lid and rim", "concept 2"]), (None, ["concept 1", "Rim"])])
 def test_no_name_is_on_both_sides(confidence, titles):
-    reasons = [reason(1, "contains", "rim"), reason(2, "lacks", "Rim", confidence=confidence)]
+    reasons = [reason(1, "contains", "lid and rim"), reason(2, "lacks", "Rim", confidence=confidence)]
     assert [kept.concept.title for kept in sentence.without_contradictions(reasons)] == titles

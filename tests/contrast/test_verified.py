@@ -59,7 +59,7 @@ def test_no_concept_can_be_dropped(cases, small_model):
             logits = swapped(small_model, with_views(query[None], 2), near_miss, channels)
             before = swapped(small_model, with_views(query[None], 2), near_miss, [])
             lead, margins = donor[foil] - donor[fact], (before[:, fact] - before[:, foil]).clamp(min=0)
-            needed = torch.maximum(0.15 * lead, (lead - margins) / 2)
+            needed = torch.maximum(torch.minimum(0.08 * (lead + margins), lead / 2), (lead - margins) / 2)
             return float((logits[:, foil] - logits[:, fact] - needed).min())
 
         assert lead_beyond_safety(why.contrast.channels) > -0.01

@@ -28,7 +28,9 @@ def stored(request, tmp_path):
 
 def test_it_gives_the_same_answers(stored):
     gallery, expected = ratherthan.load(stored / "gallery"), json.loads((stored / "answers.json").read_text())
-    assert [[concept.title, list(concept.channels), concept.spurious] for concept in gallery.concepts] == expected["concepts"]
+    assert [[concept.title, list(concept.channels), concept.spurious] for concept in gallery.concepts] == expected[
+        "concepts"
+    ]
     found = gallery.explain(stored / "query.png", method="paper").to_dict()
     assert {key: found[key] for key in expected["paper"]} == approximately(expected["paper"])
     why = gallery.explain(stored / "query.png")

@@ -3,8 +3,7 @@
 import argparse
 
 import ratherthan
-from ratherthan.cli.options import Commands, add_command, add_gallery, add_overwrite, add_seed, open_gallery
-from ratherthan.errors import RatherthanError
+from ratherthan.cli.options import Commands, add_command, add_gallery, add_map, add_overwrite, add_seed, open_gallery
 
 
 def register(commands: Commands) -> None:
@@ -26,9 +25,7 @@ def register(commands: Commands) -> None:
     suppress.add_argument("--out", required=True, metavar="MODEL", help="the model folder to write")
     suppress.add_argument("--all-layers", action="store_true", help="train the features too")
     suppress.add_argument("--epochs", type=int, default=20, help="at most so many (default: 20)")
-    suppress.add_argument(
-        "--map", nargs="+", action="extend", metavar="LABEL=CLASS", help="match a label to a class by hand"
-    )
+    add_map(suppress)
     for parser in (audit, suppress):
         add_overwrite(parser)
         add_seed(parser)
@@ -40,8 +37,9 @@ def _audit(options: argparse.Namespace) -> None:
 
 
 def _suppress(options: argparse.Namespace) -> None:
-    if odd := [pair for pair in options.map or () if "=" not in pair]:
-        raise RatherthanError(f"--map takes LABEL=CLASS, not {odd[0]!r}.")
-    class_map = dict(pair.rsplit("=", 1) for pair in options.map or ())
     settings = {name: getattr(options, name) for name in ("out", "all_layers", "epochs", "seed", "overwrite")}
-    print(ratherthan.suppress(open_gallery(options), options.images, options.concept, class_map=class_map, **settings))
+    print(
+        ratherthan.suppress(
+            open_gallery(options), options.images, options.concept, class_map=dict(options.map), **settings
+        )
+    )

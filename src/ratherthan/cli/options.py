@@ -53,6 +53,20 @@ def _natural(text: str) -> int:
     return int(text)
 
 
+def _mapping(text: str) -> tuple[str, str]:
+    label, equals, name = text.rpartition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} is not LABEL=CLASS")
+    return label, name
+
+
+def add_map(parser: argparse.ArgumentParser) -> None:
+    help = "match a label to a class by hand"
+    parser.add_argument(
+        "--map", nargs="+", action="extend", type=_mapping, default=[], metavar="LABEL=CLASS", help=help
+    )
+
+
 def add_model_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("for a model of your own")
     group.add_argument("--weights", metavar="FILE", help="safetensors or a state dict, for a factory or a name")

@@ -9,12 +9,12 @@ from ratherthan.cli.options import (
     Commands,
     add_command,
     add_device,
+    add_map,
     add_model_options,
     add_overwrite,
     add_seed,
     model_options,
 )
-from ratherthan.errors import RatherthanError
 from ratherthan.terminal import printable
 
 if TYPE_CHECKING:
@@ -41,9 +41,7 @@ def register(commands: Commands) -> None:
     index.add_argument("images", metavar="IMAGES", help=_IMAGES_HELP)
     index.add_argument("--model", required=True, help=MODEL_HELP)
     index.add_argument("--out", required=True, metavar="GALLERY", help="the gallery folder")
-    index.add_argument(
-        "--map", nargs="+", action="extend", metavar="LABEL=CLASS", help="match a label to a class by hand"
-    )
+    add_map(index)
     index.add_argument("--regroup", action="store_true", help="fit the concepts again; their ids change")
     index.add_argument("--batch-size", type=int, metavar="N", help="default: 32 on a CPU, 128 on a GPU")
     index.add_argument("--ray", metavar="ADDRESS", help="run on this Ray cluster")
@@ -127,12 +125,10 @@ def _finetune(options: argparse.Namespace) -> None:
 
 
 def _index(options: argparse.Namespace) -> None:
-    if odd := [pair for pair in options.map or () if "=" not in pair]:
-        raise RatherthanError(f"--map takes LABEL=CLASS, not {odd[0]!r}.")
     gallery = ratherthan.index(
         options.model,
         options.images,
-        class_map=dict(pair.rsplit("=", 1) for pair in options.map or ()),
+        class_map=dict(options.map),
         regroup=options.regroup,
         batch_size=options.batch_size,
         ray=options.ray,

@@ -65,6 +65,8 @@ def tidy_name(name: str | None) -> str | None:
     name = " ".join((name or "").split())
     if len(name) > LONGEST_NAME:
         raise RatherthanError(f"A name can have {LONGEST_NAME} characters at most. Shorten it.")
+    if any("\ud800" <= char <= "\udfff" for char in name):
+        raise RatherthanError("The name has bytes that are no text. Set the terminal to UTF-8, and type it again.")
     return name or None
 
 

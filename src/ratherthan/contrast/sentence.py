@@ -36,14 +36,14 @@ def without_contradictions(reasons: Sequence[Reason]) -> tuple[Reason, ...]:
     """A name that falls on both sides stays on one: that of a manual name, else of the most relevant concept."""
     named = [reason for reason in reasons if reason.concept.name]
     sides: dict[str, Side] = {}
+    withheld = set()
     for reason in sorted(named, key=lambda r: r.concept.name is not None and r.concept.name.confidence is not None):
-        sides.setdefault(_bare(reason.concept), reason.side)
-    return tuple(
-        reason
-        if sides.get(_bare(reason.concept), reason.side) == reason.side
-        else replace(reason, concept=replace(reason.concept, name=None))
-        for reason in reasons
-    )
+        parts = _bare(reason.concept).split(" and ")
+        if all(sides.get(part, reason.side) == reason.side for part in parts):
+            sides.update(dict.fromkeys(parts, reason.side))
+        else:
+            withheld.add(reason.concept.id)
+    return tuple(replace(r, concept=replace(r.concept, name=None)) if r.concept.id in withheld else r for r in reasons)
 
 
 def _opening(fact: str, foil: str) -> str:

@@ -1,7 +1,7 @@
 """The search for a short list of concepts whose swap makes the foil the model's top class.
 
 The *test*: in the query and in each of its views, the swap takes the model at least halfway to the near miss,
-and leaves the foil ahead of every other class by a part of the lead that it has there. Gradients propose
+and leaves the foil ahead of every other class with room to spare. Gradients propose
 concepts; only real passes through the head decide.
 """
 
@@ -16,8 +16,9 @@ from torch import Tensor
 from ratherthan.concepts.groups import Channels
 from ratherthan.contrast.swaps import Swaps
 
-# A swap that only just flips the decision would not survive a small change to the image.
-SAFETY = 0.15
+# A swap that only just flips the decision would not survive a small change to the image. So it must go past
+# zero by this part of the gap between the two images, as long as that is not most of the near miss's own lead.
+SAFETY, _MOST_OF_LEAD = 0.08, 0.5
 
 
 @dataclass(frozen=True)
@@ -111,8 +112,9 @@ def choose(swaps: Swaps, concepts: Sequence[Channels], foil: int, donor_lead: fl
     lags = lag(swaps.logits([[]], views)[0], foil).clamp(min=0)
     # The floor covers the rounding of the stored activation.
     floor = 1e-3 * (lags + donor_lead)
+    safety = (SAFETY * (lags + donor_lead)).clamp(max=_MOST_OF_LEAD * donor_lead)
     # Going halfway keeps the list from shrinking when a change to the image only makes the model less sure.
-    leads = ((donor_lead - lags) / 2).clamp(min=SAFETY * donor_lead).maximum(floor)
+    leads = ((donor_lead - lags) / 2).maximum(safety).maximum(floor)
     stable = _Test(swaps, concepts, foil, leads, views)
     plain = replace(stable, leads=floor, views=(0,))
     for test in (stable, plain):

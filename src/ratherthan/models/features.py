@@ -13,9 +13,9 @@ from ratherthan.images.batches import chunks, decoded, hold_out, note_skipped
 from ratherthan.images.sources import ImageSet
 from ratherthan.models.classifier import Classifier
 from ratherthan.models.folding import fold
-from ratherthan.models.fusing import fused
 from ratherthan.models.graph import INPUT
 from ratherthan.models.kernels import tuned
+from ratherthan.models.staging import Forward
 from ratherthan.terminal import progress
 
 # The pixels of the image at a position. It raises UnreadableImage for a broken one.
@@ -32,7 +32,7 @@ class Splits(NamedTuple):
 
 def readable_batches(pixels: Pixels, count: int, description: str, device: torch.device) -> Iterator[dict[int, Tensor]]:
     """Batches of pixels by position, under a progress bar. Broken images are left out, and listed at the end."""
-    problems, batches = list[str](), chunks(range(count), 4 if device.type == "cpu" else 64)
+    problems, batches = list[str](), chunks(range(count), 16 if device.type == "cpu" else 64)
     with progress(description, count) as advance:
         for batch in decoded(lambda i: (i, pixels(i)), batches, ahead=device.type != "cpu"):
             problems += [str(item) for item in batch if isinstance(item, Exception)]
@@ -47,7 +47,7 @@ def cached_features(
     model: Classifier, pixels: Pixels, count: int, cut: Sequence[str], scratch: Path, device: torch.device
 ) -> tuple[list[Tensor], list[int]]:
     """Every image's values at `cut`, kept on disk, and the positions of the readable images."""
-    extractor = fused(tuned(fold(model.graph.between([INPUT], cut))).to(device))
+    extractor = Forward(tuned(fold(model.graph.between([INPUT], cut))).to(device))
     features, readable = list[Tensor](), list[int]()
     for batch in readable_batches(pixels, count, "Computing features", device):
         values = extractor(model.preprocessing.inputs([*batch.values()], device))

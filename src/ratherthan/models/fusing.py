@@ -47,8 +47,8 @@ def _by_winograd(weight: Tensor, relu: bool) -> Any:
     return lambda input, bias, other: winograd(input, kernels, bias, relu=relu)
 
 
-def fused(graph: Graph) -> Graph:
-    """The same function as a `tuned` graph, faster and without gradients."""
+def fused(graph: Graph, images: int) -> Graph:
+    """An equal graph without gradients, whose weights are laid out for batches of that many images."""
     if not HAS_ONEDNN or not all(weight.is_cpu for weight in graph.weights.values()):
         return graph
     nodes = dict(graph.by_name)
@@ -74,7 +74,7 @@ def fused(graph: Graph) -> Graph:
         if other is None and _suits_winograd(layer, weight):
             call = _by_winograd(weight, relu)
         else:
-            call = _direct(layer, weight, [1, *source.shape[1:]] if source and source.shape else None, relu)
+            call = _direct(layer, weight, [images, *source.shape[1:]] if source and source.shape else None, relu)
         args = {"input": layer.args["input"], "bias": layer.args["bias"], "other": other}
         nodes[last.name] = replace(layer, name=last.name, args=args, call=call)
     return replace(graph, nodes=tuple(nodes.values())).between(graph.inputs, graph.outputs)

@@ -135,7 +135,9 @@ class Graph:
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
         values: dict[str, Any] = {**self.weights, **dict(zip(self.inputs, inputs, strict=True))}
         for node, spent in zip(self.nodes, self._spent_after, strict=True):
-            values[node.name] = node.call(**{key: _resolve(value, values, inputs[0]) for key, value in node.args.items()})
+            values[node.name] = node.call(
+                **{key: _resolve(value, values, inputs[0]) for key, value in node.args.items()}
+            )
             for name in spent:
                 del values[name]
         return [values[name] for name in self.outputs]

@@ -123,7 +123,9 @@ class _Translator:
             return "layer_norm.default", args
         if kind == "addmm" and args["alpha"] == args["beta"] == 1:
             matrix: Any = node.args[2]
-            weight = self.emit(f"{node.name}_t", "t.default", {"self": args["mat2"]}, matrix.meta["val"].shape[::-1], None)
+            weight = self.emit(
+                f"{node.name}_t", "t.default", {"self": args["mat2"]}, matrix.meta["val"].shape[::-1], None
+            )
             return "linear.default", {"input": args["mat1"], "weight": weight, "bias": args["self"]}
         if kind == "convolution" and not args["transposed"] and result.ndim == 4:
             return "conv2d.default", {k: v for k, v in args.items() if k not in ("transposed", "output_padding")}

@@ -80,7 +80,7 @@ def _channel_axes(graph: Graph) -> dict[str, int]:
     return axes
 
 
-def _cuts(graph: Graph) -> set[str]:
+def cutting_nodes(graph: Graph) -> set[str]:
     """The nodes after which no earlier value of the image is used."""
     step = {node.name: place for place, node in enumerate(graph.nodes)}
     cuts, busy_until = set(), max(step[user.name] for user in graph.users[INPUT])
@@ -94,7 +94,7 @@ def _cuts(graph: Graph) -> set[str]:
 
 def _values(graph: Graph) -> dict[str, Layer]:
     """Every value that has images on axis 0 and channels on another, under its node's name."""
-    axes, cuts = _channel_axes(graph), _cuts(graph)
+    axes, cuts = _channel_axes(graph), cutting_nodes(graph)
     return {
         node.name: Layer(node.name, node.name, shape, axes[node.name] - 1, node.name in cuts)
         for node in graph.nodes

@@ -107,6 +107,7 @@ def retrain(
             epochs=recipe.epochs if len(training.labels.unique()) == len(model.classes) else 0,
             seed=recipe.seed,
             masks=masks,
+            must_move=recipe.all_layers,
         )
         part = tuned(replace(part, weights={**part.weights, **weights}))
 

@@ -1,6 +1,5 @@
 """A model cut at its concept layer into a trunk and a head."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,14 +10,11 @@ from torch import Tensor
 from ratherthan.errors import RatherthanError
 from ratherthan.models.devices import full_precision, recording
 from ratherthan.models.folding import fold
-from ratherthan.models.fusing import fused
 from ratherthan.models.graph import INPUT, Batch, Graph
 from ratherthan.models.kernels import tuned
 from ratherthan.models.layers import Layer, default_layer, embedding_layer, find_layer
 from ratherthan.models.operators import ACTIVATIONS, MAX_POOLS, MEAN_POOLS, RECTIFIERS
-
-# On a CPU the trunk takes as many images at once as keep its widest value in the cache.
-_CACHED_VALUES = 2**22
+from ratherthan.models.staging import Forward
 
 
 @dataclass(frozen=True)
@@ -65,23 +61,14 @@ class Split:
         return len(self.frontier) > 1
 
     @cached_property
-    def _trunk(self) -> Graph:
-        return fused(self.graph.between([INPUT], self.frontier))
+    def _trunk(self) -> Forward:
+        return Forward(self.graph.between([INPUT], self.frontier))
 
-    @cached_property
-    def _chunk(self) -> int:
-        shapes = (node.shape[1:] for node in self._trunk.nodes if node.shape)
-        widest = max(math.prod(size for size in shape if isinstance(size, int)) for shape in shapes)
-        return max(1, min(8, _CACHED_VALUES // widest))
-
-    @torch.no_grad()
     def trunk(self, inputs: Tensor) -> State:
         """The state of a preprocessed batch `(N, C, H, W)`."""
-        inputs = inputs.to(self.device, torch.float32)
-        chunks = inputs.split(self._chunk if inputs.is_cpu else len(inputs))
         with full_precision(self.device):
-            activation, *bypass = zip(*map(self._trunk, chunks), strict=True)
-        return State(torch.cat([*map(self.layer.flat, activation)]), tuple(map(torch.cat, bypass)))
+            activation, *bypass = self._trunk(inputs.to(self.device, torch.float32))
+        return State(self.layer.flat(activation).contiguous(), tuple(bypass))
 
     @torch.no_grad()
     def finish(self, state: State) -> tuple[Tensor, Tensor]:

@@ -1,5 +1,6 @@
 """Fitting some of a graph's weights: a new last layer by logistic regression, and any by Adam."""
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -96,25 +97,26 @@ def train(
     epochs: int,
     seed: int,
     masks: Mapping[str, Tensor],
+    must_move: bool,
 ) -> tuple[dict[str, Tensor], int]:
     """The named weights at the epoch with the best validation loss, and that epoch (0: before training).
 
-    An entry whose mask is 0 does not move.
+    An entry whose mask is 0 does not move. With `must_move`, the weights from before training do not compete.
     """
-    best = {name: graph.weights[name] for name in names}
-    if not epochs:
-        return best, 0
+
+    def validation_loss(graph: Graph) -> float:
+        return float(_balanced_loss(validation.outputs(graph)[0], validation.labels, validation.labels))
+
+    best, best_epoch = {name: graph.weights[name] for name in names}, 0
+    best_loss = math.inf if must_move or not epochs else validation_loss(graph)
+    if not epochs or best_loss <= _SMALLEST_GAIN:
+        return best, best_epoch
     live = {name: weight.clone().requires_grad_() for name, weight in best.items()}
     for name in live.keys() & masks.keys():
         live[name].register_hook(masks[name].mul)
     graph = replace(graph, weights={**graph.weights, **live})
     optimiser = torch.optim.Adam(live.values(), lr=rate, fused=True)
     random = torch.Generator().manual_seed(seed)
-
-    def validation_loss() -> float:
-        return float(_balanced_loss(validation.outputs(graph)[0], validation.labels, validation.labels))
-
-    best_loss, best_epoch = validation_loss(), 0
     for epoch in range(1, epochs + 1):
         order = torch.randperm(len(examples.labels), generator=random).tolist()
         with progress(f"Training, epoch {epoch}", len(order)) as advance:
@@ -124,7 +126,7 @@ def train(
                 optimiser.step()
                 optimiser.zero_grad()
                 advance(len(batch))
-        if (loss := validation_loss()) < best_loss - _SMALLEST_GAIN:
+        if (loss := validation_loss(graph)) < best_loss - _SMALLEST_GAIN:
             best_loss, best_epoch = loss, epoch
             best = {name: weight.detach().clone() for name, weight in live.items()}
         elif epoch - best_epoch >= _PATIENCE:
