@@ -43,24 +43,45 @@ FAMILIES = {
     "torchvision DenseNet": (lambda: models.DenseNet(8, (2, 2), 8, num_classes=2), "features"),
     "torchvision EfficientNet": (small_efficientnet, "features"),
     "torchvision MobileNetV3": (small_mobilenet, "features"),
-    "torchvision ConvNeXt": (lambda: models.ConvNeXt([models.convnext.CNBlockConfig(16, None, 2)], layer_scale=1, num_classes=2), "features"),
-    "torchvision ViT": (lambda: models.VisionTransformer(64, 16, 2, 2, 32, 64, num_classes=2), "encoder.layers.encoder_layer_0"),
+    "torchvision ConvNeXt": (
+        lambda: models.ConvNeXt([models.convnext.CNBlockConfig(16, None, 2)], layer_scale=1, num_classes=2),
+        "features",
+    ),
+    "torchvision ViT": (
+        lambda: models.VisionTransformer(64, 16, 2, 2, 32, 64, num_classes=2),
+        "encoder.layers.encoder_layer_0",
+    ),
     "torchvision Swin": (lambda: models.SwinTransformer([4, 4], window_size=[4, 4], num_classes=2, **SWIN), "norm"),
-    "timm VGG with batch norm": (lambda: timm.models.VGG([8, "M", 16, "M"] + ["M"] * 2, 2, mlp_ratio=0.01, norm_layer=torch.nn.BatchNorm2d), "features.4"),
+    "timm VGG with batch norm": (
+        lambda: timm.models.VGG([8, "M", 16, "M"] + ["M"] * 2, 2, mlp_ratio=0.01, norm_layer=torch.nn.BatchNorm2d),
+        "features.4",
+    ),
     "timm ResNet": (lambda: timm.create_model("test_resnet", num_classes=2), "layer4"),
     "timm DenseNet": (lambda: timm.models.DenseNet(8, (2, 2), num_classes=2), "features"),
     "timm EfficientNet": (lambda: timm.create_model("test_efficientnet", num_classes=2), "bn2"),
     "timm MobileNetV3": (lambda: timm.create_model("mobilenetv3_small_050", num_classes=2), "blocks"),
     "timm ConvNeXt": (lambda: timm.create_model("test_convnext", num_classes=2), "stages"),
     "timm ViT": (lambda: timm.create_model("test_vit", num_classes=2, img_size=64, depth=3), "blocks.1"),
-    "timm ViT with registers": (lambda: timm.create_model("test_vit", num_classes=2, img_size=64, depth=2, reg_tokens=2), "blocks.0"),
+    "timm ViT with registers": (
+        lambda: timm.create_model("test_vit", num_classes=2, img_size=64, depth=2, reg_tokens=2),
+        "blocks.0",
+    ),
     "timm Swin": (lambda: timm.models.SwinTransformer(64, window_size=4, num_classes=2, **SWIN), "norm"),
     "transformers ResNet": (lambda: hugging_face("ResNet", depths=[1, 1], hidden_sizes=[16, 32]), "resnet.encoder"),
-    "transformers ConvNeXt": (lambda: hugging_face("ConvNext", num_stages=2, depths=[1, 1], hidden_sizes=[8, 16]), "convnext.encoder"),
-    "transformers EfficientNet": (lambda: hugging_face("EfficientNet", width_coefficient=0.25, depth_coefficient=0.1, hidden_dim=320), "efficientnet.encoder"),
-    "transformers ViT": (lambda: hugging_face("ViT", image_size=64, hidden_size=24, num_hidden_layers=2, intermediate_size=32), "layers.0"),
+    "transformers ConvNeXt": (
+        lambda: hugging_face("ConvNext", num_stages=2, depths=[1, 1], hidden_sizes=[8, 16]),
+        "convnext.encoder",
+    ),
+    "transformers EfficientNet": (
+        lambda: hugging_face("EfficientNet", width_coefficient=0.25, depth_coefficient=0.1, hidden_dim=320),
+        "efficientnet.encoder",
+    ),
+    "transformers ViT": (
+        lambda: hugging_face("ViT", image_size=64, hidden_size=24, num_hidden_layers=2, intermediate_size=32),
+        "layers.0",
+    ),
     "transformers Swin": (lambda: hugging_face("Swin", image_size=64, window_size=4, **SWIN), "swin.layernorm"),
-}  # fmt: skip
+}
 
 
 def lively(model):

@@ -136,7 +136,7 @@ def test_other_images_do_not_replace_a_gallery_unasked(own_gallery, model_folder
 def test_a_newer_format_is_refused(own_gallery, manifest):
     path = own_gallery.path / manifest
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
-    with pytest.raises(RatherthanError, match="format version 2.*Upgrade"):
+    with pytest.raises(RatherthanError, match=r"format version 2.*Upgrade"):
         ratherthan.load(own_gallery.path).explain(0)
 
 
@@ -223,7 +223,16 @@ def test_a_model_that_cannot_be_stored_is_passed_again(small_model, tmp_path):
 
 def test_every_exif_turn_gives_the_same_explanation(gallery, tmp_path):
     turns = Image.Transpose
-    undo = [None, turns.FLIP_LEFT_RIGHT, turns.ROTATE_180, turns.FLIP_TOP_BOTTOM, turns.TRANSPOSE, turns.ROTATE_90, turns.TRANSVERSE, turns.ROTATE_270]  # fmt: skip
+    undo = [
+        None,
+        turns.FLIP_LEFT_RIGHT,
+        turns.ROTATE_180,
+        turns.FLIP_TOP_BOTTOM,
+        turns.TRANSPOSE,
+        turns.ROTATE_90,
+        turns.TRANSVERSE,
+        turns.ROTATE_270,
+    ]
     photo, found = drawings(1, 77)[0][0].resize((70, 50)), []
     for orientation, turn in enumerate(undo, 1):
         exif = Image.Exif()

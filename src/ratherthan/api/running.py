@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack, cast
 
 import numpy as np
 import torch
@@ -108,7 +108,7 @@ def _worth_showing(gallery: Gallery) -> list[int]:
     """The most confident mistakes, and correct images of middling margin from each class in turn."""
     table = gallery.store.table
     wrong = np.flatnonzero(table.labels != table.predictions)
-    mistakes = table.indices[wrong[np.argsort(-table.margins[wrong])[:_MISTAKES]]].tolist()
+    mistakes: list[int] = table.indices[wrong[np.argsort(-table.margins[wrong])[:_MISTAKES]]].tolist()
     typical = []
     for label in np.unique(table.labels)[:_TYPICAL]:
         margins = table.margins[table.places(correct := table.correct(label))]
@@ -131,7 +131,7 @@ def _run(images: ImageSet, folder: Path, model: ModelLike, options: dict[str, An
         read_vocabulary(indexing["vocabulary"])
     if indexing.get("layer"):
         base = load_classifier(
-            model, ModelOptions(**options) | {"classes": None}, example=first_tensor(images), outputs=len(classes)
+            model, cast(ModelOptions, options | {"classes": None}), example=first_tensor(images), outputs=len(classes)
         )
         find_layer(base.graph, indexing["layer"])
     images, held_out = _held_out(images, shared.get("seed", 0))

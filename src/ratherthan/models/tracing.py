@@ -14,6 +14,7 @@ from torch.export import Dim, ExportedProgram
 from torch.utils._pytree import tree_leaves
 
 from ratherthan.errors import RatherthanError
+from ratherthan.models.devices import full_precision
 from ratherthan.models.graph import CONSTANT, INPUT, Batch, Graph, Node, Ref
 from ratherthan.models.importing import import_program
 from ratherthan.models.modules import LogitsOf, pick_logits
@@ -72,7 +73,7 @@ def run_example(model: Callable[[Tensor], Any], example: Tensor) -> Tensor:
         ) from error
 
 
-@torch.autocast("cpu", enabled=False)
+@full_precision(torch.device("cpu"))
 def trace_module(model: nn.Module, shape: tuple[int, ...]) -> Graph:
     """The graph of a `snapshot`, for inputs `(N, *shape)` and ending in logits `(N, classes)`."""
     example = example_batch(shape, 3)
@@ -88,7 +89,7 @@ def trace_module(model: nn.Module, shape: tuple[int, ...]) -> Graph:
     return ending_in_logits(graph)
 
 
-@torch.autocast("cpu", enabled=False)
+@full_precision(torch.device("cpu"))
 def trace_program(program: ExportedProgram, example: Tensor) -> Graph:
     """The graph of a `.pt2` file, for any batch size. `example` is a batch that the program accepts."""
     try:

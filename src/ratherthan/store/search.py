@@ -46,7 +46,8 @@ class NearMissSearch:
         blocks = (self._sketches(label, start) for start in range(0, len(candidates), _SKETCHES_AT_ONCE))
         # A sketch keeps the distance of close images far better than their product.
         distances = torch.cat([squares - 2 * (sketches @ query) for sketches, squares in blocks])
-        return candidates[np.sort(distances.topk(min(count, len(candidates)), largest=False).indices.numpy())]
+        closest = distances.topk(min(count, len(candidates)), largest=False).indices
+        return np.take(candidates, sorted(closest.tolist()))
 
     def closest(
         self, embedding: Tensor, label: int, *, count: int = 1, excluding: Collection[int] = ()

@@ -57,7 +57,7 @@ class Table:
     def places(self, indices: Indices) -> NDArray[np.intp]:
         """Where those images stand in `indices`, `labels`, `predictions` and `margins`."""
         wanted = np.asarray(indices)
-        places = np.asarray(np.searchsorted(self.indices, wanted))
+        places: NDArray[np.intp] = np.atleast_1d(np.searchsorted(self.indices, wanted))
         for index, place in zip(wanted.tolist(), places.tolist(), strict=True):
             if place == len(self) or self.indices[place] != index:
                 raise RatherthanError(f"The gallery holds no image number {index}. Give the index of one that it does.")
@@ -65,7 +65,7 @@ class Table:
 
     def correct(self, label: int) -> NDArray[np.int64]:
         """The indices of that class's correctly classified images."""
-        return self.indices[(self.labels == label) & (self.predictions == label)]
+        return np.compress((self.labels == label) & (self.predictions == label), self.indices)
 
     def _take(self, column: str, indices: Indices) -> pa.ChunkedArray:
         offsets = self._offsets[self.places(indices)].tolist()
