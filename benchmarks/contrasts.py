@@ -148,7 +148,7 @@ def cells(clean, altered, channels):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--queries", type=int, default=40, help="for each case, shared among its classes")
+    parser.add_argument("--queries", type=int, default=32, help="for each case, shared among its classes")
     parser.add_argument("--views", type=int, default=DEFAULT_VIEWS)
     parser.add_argument("--only", default="", help="the cases whose name holds this")
     options, rows, directions = parser.parse_args(), [], []

@@ -12,9 +12,11 @@ from PIL import Image
 from safetensors.torch import save_file
 from small import CLASSES, OPTIONS, SIZE, SmallNet, as_batch, drawings
 from timm.models._hub import save_for_hf
+from torchvision import transforms
 
 import ratherthan
 from ratherthan import RatherthanError
+from ratherthan.images.preprocessing import Preprocessing
 from ratherthan.models.loading import load_classifier
 
 PHOTO = Image.fromarray(np.random.default_rng(0).integers(0, 256, (30, 47, 3), dtype=np.uint8)).resize((317, 203))
@@ -123,6 +125,20 @@ def test_a_strangers_folder_runs_no_code(tmp_path, make):
 def test_a_thousand_outputs_answer_to_imagenets_names():
     find = load_classifier(SmallNet(1000), OPTIONS).class_index({"pots": "teapot", "urns": "883"}).find
     assert [find(name) for name in ("teapot", "n04522168", "Tinca tinca", "pots", "urns")] == [849, 883, 0, 849, 883]
+
+
+@pytest.mark.parametrize("size", [(288, 384), (317, 203), (90, 90)])
+def test_preprocessing_gives_torchvisions_very_pixels(size):
+    photo = PHOTO.resize(size, Image.NEAREST)
+    expected = transforms.CenterCrop(64)(transforms.Resize(73, transforms.InterpolationMode.BICUBIC)(photo))
+    found = Preprocessing((64, 64), 73, interpolation="bicubic").pixels(photo)
+    assert (found.permute(1, 2, 0).numpy() == np.array(expected)).all()
+
+
+def test_a_long_strip_gives_its_middle():
+    strip = Image.new("RGB", (300_000, 2), "red")
+    strip.paste("blue", (149_990, 0, 150_010, 2))
+    assert Preprocessing().pixels(strip).flatten(1).unique(dim=1).tolist() == [[0], [0], [255]]
 
 
 def test_one_channel():

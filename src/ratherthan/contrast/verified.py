@@ -86,8 +86,8 @@ def _grown(test: _Test, limit: int) -> list[int]:
         order = order[: min(limit - len(ids), max(1, int((merit > 0).sum())))]
         enough = (effects[:, order].cumsum(1) > shortfall[:, None]).all(0).nonzero()
         expected = int(enough[0]) + 1 if len(enough) else len(order)
-        # The estimate is seldom off by more than one or two, and one batch costs less than several.
-        lists = [ids + order[:count].tolist() for count in range(max(1, expected - 1), expected + 3)]
+        # The estimate is seldom off by more than one, and one batch costs less than several.
+        lists = [ids + order[:count].tolist() for count in range(max(1, expected - 1), expected + 2)]
         passes = (test.shortfalls(lists).amax(1) < 0).tolist()
         ids = lists[passes.index(True) if any(passes) else -1]
     return ids

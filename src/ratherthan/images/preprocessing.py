@@ -19,6 +19,8 @@ from ratherthan.images.decode import open_image
 
 ImageLike = str | PathLike[str] | bytes | Image.Image | Tensor
 
+_LONGEST_SIDE = 8192
+
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
@@ -95,8 +97,11 @@ class Preprocessing:
         else:
             scale = max(width / image.width, height / image.height) * self.resize / min(self.size)
             scaled = [round(scale * side) for side in image.size]
-        # Resampling only the part that is kept also keeps a long strip from filling the memory.
         left, top = round((scaled[0] - width) / 2), round((scaled[1] - height) / 2)
+        if max(scaled) <= _LONGEST_SIDE:
+            # In two steps, as torchvision and timm do it, since one step rounds differently.
+            return image.resize((scaled[0], scaled[1]), resample).crop((left, top, left + width, top + height))
+        # Of a long strip, only the part that is kept is resampled: all of it could fill the memory.
         box = (
             left * image.width / scaled[0],
             top * image.height / scaled[1],

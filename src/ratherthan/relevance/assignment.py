@@ -77,6 +77,10 @@ def _linear(node: Node, arguments: Arguments, *, whole_image: bool) -> rules.Lin
 def _weighted(node: Node, *, first: bool, whole_image: bool, in_chain: bool, rectified: bool) -> Assignment:
     def rule(arguments: Arguments, z: Tensor) -> Backward:
         layer, x = _linear(node, arguments, whole_image=whole_image), arguments["input"]
+        if first and node.kind == "conv2d" and node.args["groups"] == 1 and not whole_image:
+            # With flat weights all filters are alike, so one serves for their sum.
+            spread = rules.flat(replace(layer, weight=layer.weight[:1]), x)
+            return lambda relevance: spread(relevance.sum(1, keepdim=True))
         if first:
             return rules.flat(layer, x)
         if whole_image:
