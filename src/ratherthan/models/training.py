@@ -97,7 +97,7 @@ def train(
     epochs: int,
     seed: int,
     masks: Mapping[str, Tensor],
-    must_move: bool,
+    must_move: bool = False,
 ) -> tuple[dict[str, Tensor], int]:
     """The named weights at the epoch with the best validation loss, and that epoch (0: before training).
 
