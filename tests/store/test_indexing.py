@@ -248,7 +248,7 @@ def test_the_sketch_search_finds_the_exact_near_miss(gallery, monkeypatch):
     exact = [search.NearMissSearch(table).closest(embedding, 1, excluding=[20])[0][0] for embedding in embeddings]
     monkeypatch.setattr(search, "CACHED_BYTES", 0)
     monkeypatch.setattr(search, "_SKETCHES_AT_ONCE", 5)
-    monkeypatch.setattr(search, "_SHORTLIST", 2)
+    monkeypatch.setattr(search, "_SHORTLIST", (2, 2))
     assert [
         search.NearMissSearch(table).closest(embedding, 1, excluding=[20])[0][0] for embedding in embeddings
     ] == exact

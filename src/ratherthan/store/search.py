@@ -16,7 +16,8 @@ from ratherthan.store.table import Table
 # A class is searched exactly while its embeddings fit in this much memory. A larger one is narrowed down by
 # its sketches, which are held in memory as far as they fit, and beyond that read for each search.
 CACHED_BYTES = 2**28
-_SHORTLIST = 96
+# Small embeddings are cheap to compare exactly, so more of them are.
+_SHORTLIST, _SHORTLIST_VALUES = (128, 512), 2**21
 _SKETCHES_AT_ONCE = 8192
 
 
@@ -59,7 +60,8 @@ class NearMissSearch:
         if len(candidates) * direction.nbytes <= CACHED_BYTES:
             directions = self._directions(label, len(direction))
         else:
-            candidates = self._shortlist(direction, label, candidates, _SHORTLIST + count + len(excluding))
+            most = int(np.clip(_SHORTLIST_VALUES // len(direction), *_SHORTLIST))
+            candidates = self._shortlist(direction, label, candidates, most + count + len(excluding))
             directions = functional.normalize(self.table.embeddings(candidates))
         similarities = directions @ direction
         order = similarities.argsort(descending=True, stable=True)[: count + len(excluding)].tolist()
