@@ -2,17 +2,20 @@
 
 naming_judgements.csv is model-labelled. For each concept it lists the terms that fit at least half of its six
 crops, and was written from contact sheets before any of them had a name. It knows a concept by a hash of its
-channels; one that it does not know is left out. `--time` times the naming of a gallery from a cold cache instead.
+channels. naming_groups.json holds those groups, since rounding on another machine would fit others.
+`--time` times the naming of a gallery from a cold cache instead.
 """
 
 import csv
 import hashlib
+import json
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -44,6 +47,17 @@ def read_judgements():
         for row in csv.DictReader(file):
             judgements.setdefault(f"{row['model']}-{row['data']}", {})[row["channels"]] = row["right_names"].split(";")
     return judgements
+
+
+def judged_gallery(name):
+    gallery = gallery_for(*name.split("-"))
+    judged, fitted = (
+        json.loads(Path(__file__).with_name("naming_groups.json").read_text())[name],
+        gallery.catalogue.groups,
+    )
+    weights = tuple(abs(weight) * int(f"{sign}1") for weight, sign in zip(fitted.weights, judged["signs"], strict=True))
+    gallery.catalogue.groups = replace(fitted, channels=tuple(map(tuple, judged["channels"])), weights=weights)
+    return gallery
 
 
 def key(channels):
@@ -127,7 +141,7 @@ def main():
     if sys.argv[1:] == ["--time"]:
         return print(markdown(["Text cache", "Seconds to name 32 concepts"], naming_times()))
     judgements, encoder = read_judgements(), Encoder(DEFAULT_MODEL, torch.device("cpu"))
-    counts = {n: measure(gallery_for(*n.split("-")), encoder, judgements[n]) for n in sys.argv[1:] or judgements}
+    counts = {n: measure(judged_gallery(n), encoder, judgements[n]) for n in sys.argv[1:] or judgements}
     for title, tuned in (("tuned on", True), ("others", False)):
         counts[f"**{title}**"] = sum(
             (counts[n] for n in judgements if n in counts and (n in TUNED_ON) == tuned), Counter()
