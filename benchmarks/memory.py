@@ -13,7 +13,8 @@ from PIL import Image
 
 import ratherthan
 
-CAP = 2 * 2**30
+# The cap counts what is reserved, which with any photo is over 2 GiB.
+CAP = 3 * 2**30
 
 
 def index(count):
@@ -68,7 +69,7 @@ def main():
         large = Crops(1, 128)[0][0].resize((12_000, 8_400), Image.NEAREST)
         for kind, options in (("jpg", {}), ("png", {"compress_level": 1})):
             large.save(photo := Path(scratch, f"large.{kind}"), **options)
-            rows.append([f"a 100-megapixel .{kind}, ResNet-50, data capped at 2 GiB", under_cap(photo)])
+            rows.append([f"a 100-megapixel .{kind}, ResNet-50, data capped at 3 GiB", under_cap(photo)])
         Image.new("1", (20_000, 20_000)).save(photo := Path(scratch, "too_large.png"))
         rows.append(["a 400-megapixel .png", refusal(photo)])
     print(markdown(["work", "result"], rows))

@@ -60,7 +60,7 @@ def compare(title, queries):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--queries", type=int, default=10)
+    parser.add_argument("--queries", type=int, default=6)
     parser.add_argument("--models", nargs="+", choices=PEER_LAYERS, default=list(PEER_LAYERS))
     options = parser.parse_args()
     header = ["Model", "Queries", "ratherthan, s", "zennit-crp, s", "Speed-up", "Equal rows", "Figures and report, s"]
