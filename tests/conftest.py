@@ -29,6 +29,9 @@ def photos():
 def small_model():
     """Trained on drawings. Do not change it."""
     torch.manual_seed(0)
+    # Training magnifies rounding, so the number of cores would otherwise decide which network comes out.
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
     images, labels = as_batch(drawings(48, first_seed=1000))
     model = SmallNet()
     optimiser = torch.optim.Adam(model.parameters(), lr=1e-2)
@@ -38,6 +41,7 @@ def small_model():
         recoloured = images[:, torch.randperm(3)] * torch.randn(len(images), 3, 1, 1).sign()
         torch.nn.functional.cross_entropy(model(recoloured), labels).backward()
         optimiser.step()
+    torch.set_num_threads(threads)
     return model.eval()
 
 

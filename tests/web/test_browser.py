@@ -49,6 +49,8 @@ def test_browsing_from_the_matrix_to_a_mistake(tab, visit, served):
 
 def test_uploading_and_dropping(tab, visit, served, tmp_path):
     drawings(1, first_seed=700)[0][0].save(photo := tmp_path / f"{MARKUP}.png")
+    # Playwright starts to intercept choosers only some time after the first listener, and would miss a quick key.
+    tab.on("filechooser", lambda chooser: None)
     visit("")
     tab.set_input_files("#upload", {"name": "notes.png", "mimeType": "image/png", "buffer": b"words"})
     expect(tab.get_by_role("alert")).to_contain_text("'notes.png' is not a whole JPEG")
