@@ -6,6 +6,7 @@ import random
 import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 from PIL import Image, ImageEnhance, ImageOps
@@ -24,12 +25,17 @@ MODELS = {
     "ConvNeXt-T": "convnext_tiny",
     "ViT-S": "vit_small_patch16_224",
 }
+PAIRS = {"shirts": ("shirt", "t-shirt"), "coats": ("longsleeve", "outwear")}
 
 
 def images_of(data):
-    """A folder of DATA, or "shirts": the shirts and t-shirts of "clothing"."""
-    images = read_images(DATA / ("clothing" if data == "shirts" else data))
-    return images.subset(i for i, label in enumerate(images.labels()) if data != "shirts" or "shirt" in label)
+    """A folder of DATA, or one of the PAIRS of "clothing". With "_swapped" after it, the splits change places."""
+    name = data.removesuffix("_swapped")
+    images = read_images(DATA / ("clothing" if name in PAIRS else name))
+    images = images.subset(i for i, label in enumerate(images.labels()) if label in PAIRS.get(name, [label]))
+    if name == data:
+        return images
+    return replace(images, splits={"train": images.splits["test"], "test": images.splits["train"]})
 
 
 def model_for(model, data):

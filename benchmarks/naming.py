@@ -26,8 +26,10 @@ from ratherthan.concepts.choosing import if_confident
 from ratherthan.concepts.encoder import Encoder
 from ratherthan.concepts.examples import crop, find_examples, presence_maps
 from ratherthan.concepts.names import DEFAULT_MODEL
+from ratherthan.concepts.sights import look_at, usual_sight
 
-TUNED_ON = ("vgg16-teapot_vase", "resnet50-shirts")
+# The naming was fitted on the other galleries. These have other photos, and were judged after it was fixed.
+HELD_OUT = "_swapped"
 EXPLAINED = 40
 COLUMNS = {
     "Shown names right": ("shown right", "shown"),
@@ -92,8 +94,8 @@ def baselines(gallery, encoder, groups):
 
 
 def measure(gallery, encoder, judgements):
-    sights = naming.look_at(gallery.catalogue, encoder, gallery.catalogue.channels())
-    ours = naming.propose(gallery.store, encoder, [*sights.values()], naming.usual_crop([*sights.values()]), ())
+    sights = look_at(gallery.catalogue, encoder, gallery.catalogue.channels())
+    ours = naming.propose(gallery.store, encoder, [*sights.values()], usual_sight([*sights.values()]), ())
     methods = {"ours": [name.text for name in ours], **baselines(gallery, encoder, [*sights])}
     shown = {channels for channels, name in zip(sights, ours, strict=True) if if_confident(name)}
     counts = Counter()
@@ -142,10 +144,9 @@ def main():
         return print(markdown(["Text cache", "Seconds to name 32 concepts"], naming_times()))
     judgements, encoder = read_judgements(), Encoder(DEFAULT_MODEL, torch.device("cpu"))
     counts = {n: measure(judged_gallery(n), encoder, judgements[n]) for n in sys.argv[1:] or judgements}
-    for title, tuned in (("tuned on", True), ("others", False)):
-        counts[f"**{title}**"] = sum(
-            (counts[n] for n in judgements if n in counts and (n in TUNED_ON) == tuned), Counter()
-        )
+    for title, held_out in (("fitted on", False), ("held out", True)):
+        members = [counts[n] for n in judgements if n in counts and n.endswith(HELD_OUT) == held_out]
+        counts[f"**{title}**"] = sum(members, Counter())
     rows = [[name, *(share(c[part], c[whole]) for part, whole in COLUMNS.values())] for name, c in counts.items() if c]
     print(markdown(["Gallery", *COLUMNS], rows))
 

@@ -14,12 +14,12 @@ from torch.nn import functional
 
 import ratherthan
 from ratherthan.cli import run_command
-from ratherthan.concepts import choosing, naming
-from ratherthan.concepts.choosing import best_name, if_confident, priors, without_classes
+from ratherthan.concepts import choosing, naming, sights
+from ratherthan.concepts.choosing import background, best_name, if_confident, without_classes
 from ratherthan.concepts.encoder import Encoder
 from ratherthan.concepts.examples import Example
 from ratherthan.concepts.names import Name
-from ratherthan.concepts.vocabulary import Term, built_in_terms, read_vocabulary
+from ratherthan.concepts.vocabulary import Term, built_in_terms, families, read_vocabulary
 from ratherthan.errors import RatherthanError
 
 CPU = torch.device("cpu")
@@ -66,13 +66,13 @@ def _own_cache_and_no_hub(tmp_path, monkeypatch):
 def work(monkeypatch):
     """Counts the models loaded and the concepts looked at, and shows every name."""
     counts = Counter()
-    for name in ("Encoder", "_look"):
+    for module, name in ((naming, "Encoder"), (sights, "_look")):
 
-        def counted(*args, name=name, original=getattr(naming, name)):  # noqa: B008
+        def counted(*args, name=name, original=getattr(module, name)):  # noqa: B008
             counts[name] += 1
             return original(*args)
 
-        monkeypatch.setattr(naming, name, counted)
+        monkeypatch.setattr(module, name, counted)
     monkeypatch.setattr(choosing, "LEAST_CONFIDENCE", 0)
     return counts
 
@@ -81,6 +81,8 @@ def test_the_vocabulary_is_large_and_of_every_kind():
     kinds = Counter(term.kind for term in built_in_terms().values())
     assert set(kinds) == {"parts", "shapes", "materials", "patterns", "colours", "backgrounds", "artefacts"}
     assert kinds.total() >= 1000
+    in_families = {term for family in families() for term in family.parts}
+    assert in_families == {term for term in built_in_terms().values() if term.kind == "parts"}
 
 
 def test_a_vocabulary_file_gives_terms_with_their_articles(tmp_path):
@@ -104,32 +106,37 @@ def test_a_class_name_is_no_term():
     assert set(built_in_terms()) - kept == {"long sleeves", "red colour", "plate"}
 
 
-def test_confidence_is_the_share_of_belief():
+def test_confidence_is_the_share_of_belief_beside_no_name_at_all():
     name = best_name(PARTS, torch.tensor([[0.0, 1.0, 2.0], [0.0, 1.0, 1.0]]))
-    assert name == Name("lid", "a", pytest.approx(math.exp(3) / (1 + math.exp(2) + math.exp(3)), abs=1e-3))
+    assert name == Name("lid", "a", pytest.approx(math.exp(1.5) / (2 + math.e + math.exp(1.5)), abs=1e-3))
     assert if_confident(name) == name
     assert if_confident(best_name(PARTS, torch.zeros(6, 3))) is None
+    assert if_confident(best_name(PARTS, torch.tensor([[-9.0, -9, -2]]))) is None
+    assert best_name([*PARTS, PARTS[1]], torch.zeros(6, 4)) == Name("handle", "a", 0.4)
 
 
 def test_crops_that_split_between_two_parts_name_both():
     scores = torch.tensor([[4.0, 0, 1]] * 4 + [[0, 4.0, 1]] * 2)
     assert if_confident(best_name(PARTS, scores, in_two_places=True)).text == "spout and handle"
-    assert if_confident(best_name(PARTS, scores)) is None
-    assert best_name(PARTS, torch.cat([scores[:1], scores[:5]])).text == "spout"
-    assert best_name([Term(term.text, "", "colours") for term in PARTS], scores).text == "spout"
+    assert best_name(PARTS, scores).text == "spout"
+    assert best_name(PARTS, torch.cat([scores[:1], scores[:5]]), in_two_places=True).text == "spout"
+    assert best_name([Term(term.text, "", "colours") for term in PARTS], scores, in_two_places=True).text == "spout"
 
 
-@given(st.integers(0, 999), st.permutations(range(3)), st.integers(-20, 20))
-def test_a_name_depends_neither_on_the_order_of_terms_nor_on_an_offset(seed, order, offset):
+@given(st.integers(0, 999), st.permutations(range(3)))
+def test_a_name_does_not_depend_on_the_order_of_terms(seed, order):
     scores = 2 * torch.randn(6, 3, generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
     name = best_name(PARTS, scores, in_two_places=True)
-    assert best_name([PARTS[place] for place in order], scores[:, order] + offset, in_two_places=True) == name
-    assert 1 / 3 <= name.confidence <= 1
+    assert best_name([PARTS[place] for place in order], scores[:, order], in_two_places=True) == name
+    assert 0 <= name.confidence <= 1
 
 
-def test_only_parts_must_suit_the_whole_object():
-    terms = [*(Term(str(n), "", "parts") for n in range(22)), Term("watermark", "a", "artefacts")]
-    assert priors(terms, -torch.arange(23.0)[None])[0].tolist() == [0] * 20 + [-1, -2, 0]
+def test_a_spot_is_a_background_only_if_that_is_clear_and_not_so_everywhere():
+    looks, nothing = [built_in_terms()[text] for text in ("grey backdrop", "porcelain")], torch.zeros(2)
+    assert background(looks, torch.tensor([2.0, 0]), nothing).text == "grey backdrop"
+    assert background(looks, torch.tensor([0.2, 0]), nothing) is None
+    assert background(looks, torch.tensor([0, 2.0]), nothing) is None
+    assert background(looks, torch.tensor([1.0, 0]), torch.tensor([1.0, 0])) is None
 
 
 @pytest.mark.parametrize("bfloat16", [False, True])
@@ -149,9 +156,18 @@ def test_embeddings_are_those_of_the_unmodified_model(tiny, family, bfloat16, mo
 def test_focus_steers_each_picture_on_its_own(tiny):
     encoder, picture = Encoder(tiny["Siglip"], CPU), drawings(1)[0][0]
     corner = functional.pad(torch.ones(12, 12), (0, 36, 0, 36))
-    everywhere, cornered = encoder.images([picture] * 2, [torch.ones(48, 48), corner])
-    (plain,) = encoder.images([picture])
-    assert (everywhere - plain).norm() < 0.02 < 0.1 < (cornered - plain).norm()
+    seen, (plain,) = encoder.focused([picture] * 2, [torch.ones(48, 48), corner]), encoder.images([picture])
+    assert (seen.plain - plain).norm() < 0.02
+    assert (seen.steered[0] - plain).norm() < 0.02 < 0.1 < (seen.steered[1] - plain).norm()
+
+
+def test_a_spot_is_the_mean_of_its_patches_whatever_the_model_attends_to(tiny, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    picture, vision = drawings(1)[0][0], transformers.AutoModel.from_pretrained(tiny["Siglip"]).vision_model
+    pixels = transformers.AutoImageProcessor.from_pretrained(tiny["Siglip"])(picture, return_tensors="pt")
+    top_row = vision(**pixels).last_hidden_state[:, :4].mean(1, keepdim=True)
+    seen = Encoder(tiny["Siglip"], CPU).focused([picture], [functional.pad(torch.ones(1, 4), (0, 0, 0, 3))])
+    assert torch.allclose(seen.spot, functional.normalize(vision.head(top_row)), atol=1e-4)
 
 
 def test_texts_are_embedded_once_for_each_model_and_a_broken_cache_is_rebuilt(tiny):
@@ -163,26 +179,39 @@ def test_texts_are_embedded_once_for_each_model_and_a_broken_cache_is_rebuilt(ti
     assert torch.equal(first.texts(["lid", "spout"]), expected)
 
 
+class Matching:
+    """A naming model with one axis for each of a few words. Whole images show a jug."""
+
+    scale, words = 8, ("photo of a jug", "porcelain", "spout", "plaid", "beak", "ogee")
+
+    def texts(self, texts, _):
+        return torch.tensor([[float(word in text) for word in self.words] for text in texts])
+
+    def images(self, pictures):
+        return torch.eye(len(self.words))[[0] * len(pictures)]
+
+    def names(self, store, shown, own=()):
+        """For concepts whose crops show those words, and all of them porcelain."""
+        crops = torch.tensor([[(word == "porcelain") / 2 + one.get(word, 0) for word in self.words] for one in shown])
+        seen = [sights.Sight(crop.expand(6, -1), crop, 0) for crop in crops]
+        names = naming.propose(store, self, seen, sights.usual_sight(seen), own)
+        return [name and name.text for name in map(if_confident, names)]
+
+
 def test_the_term_that_matches_the_crops_wins_over_the_domain_word(gallery):
-    class Matching:
-        scale = 20
+    assert Matching().names(gallery.store, [{"spout": 0.5}, {"plaid": 0.5}, {}]) == ["spout", "plaid", None]
 
-        def texts(self, texts, _):
-            return torch.tensor([[float(word in text) for word in ("porcelain", "spout", "plaid")] for text in texts])
 
-        def images(self, pictures):
-            return torch.tensor([[1.0, 0.5, 0]] * len(pictures))
-
-    sights = [naming.Sight(torch.tensor([crop] * 6), (0,)) for crop in ([1, 0.9, 0], [1, 0, 0.9], [1, 0, 0])]
-    names = naming.propose(gallery.store, Matching(), sights, naming.usual_crop(sights), ())
-    assert [name.text for name in names] == ["spout", "plaid", "porcelain"]
-    assert [bool(if_confident(name)) for name in names] == [True, True, False]
+def test_a_part_must_suit_the_whole_object_unless_it_is_the_users_word(gallery):
+    shown, own = [{"beak": 0.9, "spout": 0.5}, {"ogee": 0.5}, {}, {}], [Term(t, "a", "own") for t in ("beak", "ogee")]
+    assert Matching().names(gallery.store, shown)[:2] == ["spout", None]
+    assert Matching().names(gallery.store, shown, own)[:2] == ["beak", "ogee"]
 
 
 def test_two_places_are_two_spots_on_a_blank_map():
     one, examples = torch.zeros(1, 56, 56), [Example(0, (0, 0, 22, 22))]
     one[:, 5:12, 5:12] = 1
-    found = [naming._in_two_places(maps, examples) for maps in (one, one + one.flip(2), one + 2)]
+    found = [sights._in_two_places(maps, examples) for maps in (one, one + one.flip(2), one + 2)]
     assert found == [False, True, False]
 
 

@@ -1,23 +1,25 @@
 """From a concept's crops to its name: a term that is both plausible for them and distinctive of them."""
 
 import re
-from collections.abc import Container, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 from itertools import combinations
 
 import torch
 from torch import Tensor
 
 from ratherthan.concepts.names import Name
-from ratherthan.concepts.vocabulary import Term
+from ratherthan.concepts.vocabulary import PARTS, Term
 
-# Scores are in the naming model's logits. The constants were tuned as docs/concepts.md describes.
-LEAST_CONFIDENCE = 0.43
-_SHARPNESS = 2.0
-_USUAL_PARTS = 20
-_VAGUE_SHAPE = 0.7
-_ABOUT_AS_WELL = 1.0
-_PAIR_GAIN, _PAIR_CONFIDENCE = 0.65, 0.75
+# A score is the log of a term's odds against no name at all. The weights turn the naming model's logits into
+# scores, and were fitted as docs/concepts.md describes.
+LEAST_CONFIDENCE = 0.4
+_PART, _LOOK, _USUAL = 2.7, 1.95, 0.85
+_ALONE, _USUAL_ALONE, _BEST_ALONE = 1.35, 0.65, 0.95
+_PART_OFFSET, _LOOK_OFFSET = 5.55, 4.55
+# A concept's spot is a background if one has this share of the belief in all looks.
+_SPOT, _USUAL_SPOT, _SURE_BACKGROUND = 2.5, 1.5, 0.8
+# Two parts are named if together they score so much more than the best single term, and are this sure.
+_PAIR_GAIN, _PAIR_CONFIDENCE = 1.0, 0.75
 
 
 def _stem(text: str) -> str:
@@ -30,58 +32,70 @@ def without_classes(terms: Iterable[Term], classes: Iterable[str]) -> list[Term]
     return [term for term in terms if _stem(term.text) not in taken]
 
 
-def priors(terms: Sequence[Term], whole: Tensor) -> Tensor:
-    """What each term loses beforehand, from its logits `(concepts, terms)` on whole images of the concept's class.
+def scores_alone(logits: Tensor, usual: Tensor) -> Tensor:
+    """From `logits (crops, looks)` with no subject in the prompt, and those `(looks,)` of the gallery's usual crop.
 
-    Seen alone, a handle is as like a curled tail, so a part must suit the whole object. And every part has
-    a shape, which says less than the part's name.
+    A term loses what it has everywhere, or every concept would get the word for the whole domain. And some look
+    fits any crop, so the best one's lead says less than a part's.
     """
-    is_part, is_shape = (torch.tensor([term.kind == kind for term in terms]) for kind in ("parts", "shapes"))
-    floor = whole[:, is_part].topk(_USUAL_PARTS).values[:, -1:]
-    return (whole - floor).clamp(max=0) * is_part - _VAGUE_SHAPE * is_shape
+    logits, usual = logits - logits.mean(1, keepdim=True), usual - usual.mean()
+    return _ALONE * logits - _USUAL_ALONE * usual - _BEST_ALONE * logits.mean(0).max()
 
 
-def _confidence(score: Tensor, rivals: Tensor) -> float:
-    return round(float((_SHARPNESS * torch.cat([score[None], rivals])).softmax(0)[0]), 3)
+def part_scores(logits: Tensor, usual: Tensor) -> Tensor:
+    """From logits in a family's prompts, less the mean of that family's parts."""
+    return _PART * logits - _USUAL * usual - _PART_OFFSET
+
+
+def look_scores(logits: Tensor, usual: Tensor, alone: Tensor) -> Tensor:
+    """From logits like those of `part_scores`, and the same looks' `scores_alone`."""
+    return _LOOK * logits - _USUAL * usual + alone - _LOOK_OFFSET
+
+
+def background(looks: Sequence[Term], spot: Tensor, usual: Tensor) -> Name | None:
+    """From the logits `(looks,)` of a concept's spot and of the usual one.
+
+    The naming model attends to the subject even at the edge of a crop, and would name a backdrop after it.
+    """
+    belief, place = (_SPOT * spot - _USUAL_SPOT * usual).softmax(0).max(0)
+    term = looks[int(place)]
+    is_sure = term.kind == "backgrounds" and belief >= _SURE_BACKGROUND
+    return Name(term.text, term.article, round(float(belief), 3)) if is_sure else None
+
+
+def _beliefs(means: Tensor) -> Tensor:
+    return torch.cat([means, means.new_zeros(1)]).softmax(0)[:-1]
 
 
 def _two_parts(terms: Sequence[Term], scores: Tensor) -> Name | None:
     """One concept may mark two parts of an object. Then some crops clearly show one, and the rest the other."""
     means, third = scores.mean(0), len(scores) / 3
-    parts = [place for place in means.argsort(descending=True).tolist() if terms[place].kind == "parts"]
+    winners = set(scores.argmax(1).tolist())
+    parts = [place for place in means.argsort(descending=True).tolist() if place in winners]
     pairs = {
         (first, second): scores[:, [first, second]].amax(1).mean()
-        for first, second in combinations(parts, 2)
-        if len(scores) >= 6 and third <= (scores[:, first] > scores[:, second]).sum() <= 2 * third
+        for first, second in combinations([place for place in parts if terms[place].kind == PARTS], 2)
+        if terms[first] != terms[second] and third <= (scores[:, first] > scores[:, second]).sum() <= 2 * third
     }
-    if not pairs:
+    pair = max(pairs, key=lambda pair: float(pairs[pair]), default=None)
+    if pair is None or pairs[pair] - means.max() < _PAIR_GAIN:
         return None
-    pair = max(pairs, key=lambda pair: float(pairs[pair]))
-    confidence = _confidence(pairs[pair], means[[place for place in range(len(terms)) if place not in pair]])
-    if pairs[pair] - means.max() < _PAIR_GAIN or confidence < _PAIR_CONFIDENCE:
-        return None
+    others = [place for place in range(len(terms)) if place not in pair]
+    confidence = float(_beliefs(torch.cat([pairs[pair][None], means[others]]))[0])
     first, second = (terms[place] for place in pair)
-    return Name(f"{first.text} and {second.text}", first.article, confidence)
+    name = Name(f"{first.text} and {second.text}", first.article, round(confidence, 3))
+    return name if confidence >= _PAIR_CONFIDENCE else None
 
 
-def domain_surfaces(terms: Sequence[Term], usual: Tensor) -> set[Term]:
-    """The materials and patterns that fit the usual crop about as well as any term, by its logits `(terms,)`."""
-    best = (usual >= usual.max() - _ABOUT_AS_WELL).nonzero()[:, 0].tolist()
-    return {terms[place] for place in best if terms[place].kind in ("materials", "patterns")}
-
-
-def best_name(
-    terms: Sequence[Term], scores: Tensor, *, in_two_places: bool = False, everywhere: Container[Term] = ()
-) -> Name:
-    """From the `scores (crops, terms)` of one concept. Its confidence is its share of the belief in all of them.
-
-    There is none in two parts for a concept that is not `in_two_places`, nor in a term that fits `everywhere`.
-    """
-    if pair := _two_parts(terms, scores):
-        return pair if in_two_places else replace(pair, confidence=0.0)
-    means, order = scores.mean(0).sort(descending=True)
-    term = terms[int(order[0])]
-    return Name(term.text, term.article, 0.0 if term in everywhere else _confidence(means[0], means[1:]))
+def best_name(terms: Sequence[Term], scores: Tensor, *, in_two_places: bool = False) -> Name:
+    """From the `scores (crops, terms)` of one concept. A term that stands twice has the belief in both."""
+    if in_two_places and (pair := _two_parts(terms, scores)):
+        return pair
+    beliefs = dict.fromkeys(terms, 0.0)
+    for term, belief in zip(terms, _beliefs(scores.mean(0)).tolist(), strict=True):
+        beliefs[term] += belief
+    best = max(beliefs, key=beliefs.__getitem__)
+    return Name(best.text, best.article, round(beliefs[best], 3))
 
 
 def if_confident(name: Name | None) -> Name | None:

@@ -3,11 +3,11 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from PIL import Image
@@ -88,6 +88,18 @@ def _write_cache(path: Path, known: dict[str, Tensor]) -> None:
         write_atomically(path, content)
 
 
+def _unit(embeddings: Tensor) -> Tensor:
+    return functional.normalize(embeddings.float()).cpu()
+
+
+class Focused(NamedTuple):
+    """Pictures as the model attends to them, with its attention drawn to a focus, and by that focus alone."""
+
+    plain: Tensor
+    steered: Tensor
+    spot: Tensor
+
+
 class Encoder:
     """Any SigLIP- or CLIP-like model of transformers. Embeddings are `(N, size)`, of unit length."""
 
@@ -107,29 +119,38 @@ class Encoder:
     @torch.no_grad()
     def _embed(self, features: Any, inputs: Any) -> Tensor:
         output = features(**inputs.to(self.device))
-        return functional.normalize((output if isinstance(output, Tensor) else output.pooler_output).float()).cpu()
+        return _unit(output if isinstance(output, Tensor) else output.pooler_output)
 
-    @contextmanager
-    def _focused(self, focus: Sequence[Tensor]) -> Iterator[None]:
-        """SigLIP pools its patches by attention, which a bias can steer. Other models see each picture whole."""
-        if not focus or self.model.config.model_type != "siglip":
-            yield
-            return
-        config = self.model.config.vision_config
+    def _pixels(self, pictures: Sequence[Image.Image]) -> Any:
+        return self.processor.image_processor(images=list(pictures), return_tensors="pt").to(self.dtype)
+
+    def images(self, pictures: Sequence[Image.Image]) -> Tensor:
+        return self._embed(self.model.get_image_features, self._pixels(pictures))
+
+    @torch.no_grad()
+    def focused(self, pictures: Sequence[Image.Image], focus: Sequence[Tensor]) -> Focused:
+        """`focus` is a map `(H, W)` for each picture, positive where the model should look.
+
+        SigLIP pools its patches by attention, which a bias can steer. Other models see each picture whole.
+        """
+        if self.model.config.model_type != "siglip":
+            return Focused(*[self.images(pictures)] * 3)
+        config, vision = self.model.config.vision_config, self.model.vision_model
         side = config.image_size // config.patch_size
         patches = torch.stack([functional.adaptive_avg_pool2d(one[None], side).flatten() for one in focus])
         bias = _FOCUS * (patches / patches.amax(1, keepdim=True) + 1e-3).log()
         mask = bias.repeat_interleave(config.num_attention_heads, 0)[:, None].to(self.device, self.dtype)
-        with self.model.vision_model.head.attention.register_forward_pre_hook(
-            lambda _, args, kwargs: (args, kwargs | {"attn_mask": mask}), with_kwargs=True
-        ):
-            yield
+        output = vision(**self._pixels(pictures).to(self.device))
 
-    def images(self, pictures: Sequence[Image.Image], focus: Sequence[Tensor] = ()) -> Tensor:
-        """`focus` is a map `(H, W)` for each picture, positive where the model should look."""
-        inputs = self.processor.image_processor(images=list(pictures), return_tensors="pt")
-        with self._focused(focus):
-            return self._embed(self.model.get_image_features, inputs.to(self.dtype))
+        def pooled(own_attention: int) -> Tensor:
+            def steer(_: nn.Module, args: tuple[Tensor, ...], kwargs: dict[str, Any]) -> Any:
+                probe, keys, values = args
+                return (probe, own_attention * keys, values), kwargs | {"attn_mask": mask}
+
+            with vision.head.attention.register_forward_pre_hook(steer, with_kwargs=True):
+                return _unit(vision.head(output.last_hidden_state))
+
+        return Focused(_unit(output.pooler_output), pooled(1), pooled(0))
 
     def texts(self, texts: Sequence[str], doing: str = "Reading texts") -> Tensor:
         known = _read_cache(self.cache)

@@ -67,13 +67,18 @@ def _shortlist(catalogue: Catalogue, channels: Channels, depth: int) -> list[int
     return known[channels, depth].tolist()
 
 
-def presence_maps(catalogue: Catalogue, indices: Sequence[int], concepts: Sequence[Channels]) -> Tensor:
-    """How much of each concept each place of those images shows, `(images, concepts, rows, columns)`."""
+def presence_in(catalogue: Catalogue, activations: Tensor, concepts: Sequence[Channels]) -> Tensor:
+    """How much of each concept each place of some images shows, `(images, concepts, rows, columns)`."""
     store = catalogue.store
     rows, columns = store.split.layer.grid(store.preprocessing.size)
-    response = store.split.response(store.table.activations(indices))[:, -rows * columns :]
+    response = store.split.response(activations)[:, -rows * columns :]
     maps = torch.stack([catalogue.groups.presence(response, channels) for channels in concepts], 1)
     return maps.reshape(len(maps), -1, rows, columns).cpu()
+
+
+def presence_maps(catalogue: Catalogue, indices: Sequence[int], concepts: Sequence[Channels]) -> Tensor:
+    """`presence_in` those images of the gallery."""
+    return presence_in(catalogue, catalogue.store.table.activations(indices), concepts)
 
 
 @lru_cache(maxsize=8)

@@ -1,97 +1,32 @@
 """Automatic names: showing each concept's examples to an image-text model, and asking it which term fits."""
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from ratherthan.concepts.catalogue import Catalogue
-from ratherthan.concepts.choosing import best_name, domain_surfaces, if_confident, priors, without_classes
+from ratherthan.concepts.choosing import (
+    background,
+    best_name,
+    if_confident,
+    look_scores,
+    part_scores,
+    scores_alone,
+    without_classes,
+)
 from ratherthan.concepts.encoder import Encoder
-from ratherthan.concepts.examples import Box, Example, find_examples, presence_maps
 from ratherthan.concepts.groups import Channels
 from ratherthan.concepts.names import Name, Recipe
-from ratherthan.concepts.vocabulary import Term, built_in_terms
+from ratherthan.concepts.sights import VIEWS, Sight, look_at, usual_sight, whole_class
+from ratherthan.concepts.vocabulary import OWN, PARTS, Family, Term, built_in_terms, families
 from ratherthan.store.gallery import Store
-from ratherthan.terminal import track
 
-# Each example is seen twice: its crop, and this much more widely, which tells what the crop is a part of.
-_WIDER, _WIDER_WEIGHT = 1.6, 0.35
-# Without this much of the gallery's usual crop taken off, every concept gets the word for the whole domain.
-_USUAL_WEIGHT = 0.5
-_SHORTLIST = 12
-_CONTEXT_WEIGHT = 0.6
-_WHOLE_IMAGES = 8
-_FEWEST_CROPS = 3
-# A concept is in two places if, as parts of its peak, a second peak is this high and its mean this low.
-_SECOND_PEAK, _SPARSE = 0.6, 0.125
-
-
-@dataclass(frozen=True)
-class Sight:
-    """A concept as the naming model sees it: `crops (N, size)`, and their classes, commonest first."""
-
-    crops: Tensor
-    labels: tuple[int, ...]
-    in_two_places: bool = False
-
-
-def _widened(box: Box, size: tuple[int, int]) -> Box:
-    side = min(int((box[2] - box[0]) * _WIDER), *size)
-    left, top = (int(np.clip((box[a] + box[a + 2] - side) // 2, 0, size[1 - a] - side)) for a in (0, 1))
-    return left, top, left + side, top + side
-
-
-def _in_two_places(maps: Tensor, examples: Sequence[Example]) -> bool:
-    """Whether the typical one of the `maps (N, H, W)` is blank but for its crop and a spot clear of it."""
-    outside, gap = maps.clone(), min(maps.shape[1:]) // 14
-    for one, example in zip(outside, examples, strict=True):
-        left, top, right, bottom = example.box
-        one[max(0, top - gap) : bottom + gap, max(0, left - gap) : right + gap] = 0
-    peaks = maps.amax((1, 2))
-    second, mean = (float((value / peaks).nanmedian()) for value in (outside.amax((1, 2)), maps.mean((1, 2))))
-    return second >= _SECOND_PEAK and mean <= _SPARSE
-
-
-def _look(catalogue: Catalogue, encoder: Encoder, channels: Channels, examples: Sequence[Example]) -> Sight:
-    table, preprocessing = catalogue.store.table, catalogue.store.preprocessing
-    indices = [example.index for example in examples]
-    maps = functional.interpolate(presence_maps(catalogue, indices, [channels]), preprocessing.size, mode="bilinear")
-    pictures, focus = [], []
-    for example, pixels, presence in zip(examples, table.pixels(indices), maps[:, 0], strict=True):
-        left, top, right, bottom = example.box
-        inside = torch.zeros_like(presence)
-        inside[top:bottom, left:right] = presence[top:bottom, left:right]
-        # A channel that never fires has no example, however the images are ranked.
-        for box in (example.box, _widened(example.box, preprocessing.size)) if inside.max() > 0 else ():
-            pictures.append(preprocessing.picture(pixels).crop(box))
-            focus.append(inside[box[1] : box[3], box[0] : box[2]])
-    seen = encoder.images(pictures, focus) if pictures else torch.empty(0, 0)
-    labels = tuple(label for label, _ in Counter(table.labels[table.places(indices)].tolist()).most_common())
-    return Sight(seen[::2].lerp(seen[1::2], _WIDER_WEIGHT), labels, _in_two_places(maps[:, 0], examples))
-
-
-def look_at(catalogue: Catalogue, encoder: Encoder, concepts: Sequence[Channels]) -> dict[Channels, Sight]:
-    """Those of the concepts that have enough examples to be named."""
-    sights = {
-        channels: _look(catalogue, encoder, channels, find_examples(catalogue, [channels])[0])
-        for channels in track(concepts, "Looking at the concepts")
-    }
-    return {channels: sight for channels, sight in sights.items() if len(sight.crops) >= _FEWEST_CROPS}
-
-
-def usual_crop(sights: Sequence[Sight]) -> Tensor:
-    return torch.cat([sight.crops for sight in sights]).mean(0)
-
-
-def _whole_class(store: Store, encoder: Encoder, label: int) -> Tensor:
-    members = store.table.indices[store.table.labels == label]
-    sample = members[:: max(1, len(members) // _WHOLE_IMAGES)][:_WHOLE_IMAGES]
-    return encoder.images([*map(store.preprocessing.picture, store.table.pixels(sample))]).mean(0)
+# A class has the parts of every family that fits it within so many logits of the best, such as people and clothes.
+_ABOUT_AS_WELL, _MOST_FAMILIES = 2.0, 3
+# So many looks, and so many of the user's terms, are scored again in each family's prompts.
+_SHORTLIST, _OWN_SHORTLIST = 8, 4
 
 
 def candidate_terms(store: Store, own: Sequence[Term] = ()) -> list[Term]:
@@ -102,47 +37,90 @@ def candidate_terms(store: Store, own: Sequence[Term] = ()) -> list[Term]:
     return without_classes(terms.values(), [*store.manifest.classes, *aliases])
 
 
-def _prompts(term: Term, classes: Sequence[str]) -> list[str]:
-    """The crops show the class above all, so terms compare more fairly when each prompt names it too."""
-    objects = [name.split(",")[0].replace("_", " ") for name in classes if not name.isdecimal()]
-    return [f"close-up of the {term.text} of a {name}" for name in objects] or [f"close-up of the {term.text}"]
+def _texts(encoder: Encoder, prompts: Sequence[Sequence[str]], doing: str) -> list[Tensor]:
+    """For each list of prompts, rows `(prompts, size)` whose product with a picture's embedding is a logit."""
+    flat = encoder.scale * encoder.texts([prompt for some in prompts for prompt in some], doing)
+    return list(flat.split([len(some) for some in prompts]))
+
+
+def _families_of(encoder: Encoder, wholes: Tensor) -> list[dict[Family, float]]:
+    """For each class's mean image `(classes, size)`, the families that fit it, with the log of their odds.
+
+    Seen alone, a handle is as like a curled tail, and a vase's neck a pedestal. The whole object rules those out.
+    """
+    known = families()
+    subjects = _texts(encoder, [[f"a photo of {one}" for one in family.subjects] for family in known], "Reading sorts")
+    fits, places = torch.stack([(wholes @ rows.T).amax(1) for rows in subjects], 1).topk(_MOST_FAMILIES)
+    odds = fits.masked_fill(fits < fits[:, :1] - _ABOUT_AS_WELL, -torch.inf).log_softmax(1)
+    return [
+        {known[place]: value for place, value in zip(row, values, strict=True) if value > -torch.inf}
+        for row, values in zip(places.tolist(), odds.tolist(), strict=True)
+    ]
+
+
+def _in_context(encoder: Encoder, family: Family, others: Iterable[Term]) -> dict[Term, Tensor]:
+    """The family's parts and those terms, each less the family's mean part.
+
+    A word such as "lip" means little without an owner. The mean over several owners leaves the word itself.
+    """
+    terms = [*dict.fromkeys([*family.parts, *others])]
+    prompts = [[f"close-up of the {term.text} of {one}" for one in family.subjects] for term in terms]
+    texts = torch.stack([rows.mean(0) for rows in _texts(encoder, prompts, "Choosing names")])
+    return dict(zip(terms, texts - texts[: len(family.parts)].mean(0), strict=True))
+
+
+def _shortlist(looks: Sequence[Term], alone: Tensor) -> dict[Term, Tensor]:
+    """The best looks with their scores `(crops,)`, from `alone (crops, looks)`."""
+    order = alone.mean(0).argsort(descending=True).tolist()
+    own = [place for place in order if looks[place].kind == OWN]
+    return {looks[place]: alone[:, place] for place in (*order[:_SHORTLIST], *own[:_OWN_SHORTLIST])}
 
 
 def propose(store: Store, encoder: Encoder, sights: Sequence[Sight], usual: Tensor, own: Sequence[Term]) -> list[Name]:
-    """The best name for each concept, however unsure."""
-    terms, held = candidate_terms(store, own), np.unique(store.table.labels).tolist()
-    texts = encoder.scale * encoder.texts([term.phrase for term in terms], "Reading the vocabulary")
-    wholes = {label: _whole_class(store, encoder, label) for label in {sight.labels[0] for sight in sights}}
-    prior = priors(terms, torch.stack([wholes[sight.labels[0]] for sight in sights]) @ texts.T)
-    crops = [sight.crops - _USUAL_WEIGHT * usual for sight in sights]
-    shortlists = (torch.stack([one.mean(0) for one in crops]) @ texts.T + prior).topk(_SHORTLIST).indices.tolist()
+    """The best name for each concept, however unsure. It is a part, or a look: a term of any other kind."""
+    allowed = dict.fromkeys(candidate_terms(store, own))
+    looks, (usual_crop, usual_spot) = [term for term in allowed if term.kind != PARTS], usual
+    (alone,) = _texts(encoder, [[f"close-up of {term.phrase}" for term in looks]], "Reading the vocabulary")
+    shortlists = [_shortlist(looks, scores_alone(sight.crops @ alone.T, alone @ usual_crop)) for sight in sights]
 
-    prompts = []
+    labels = sorted({sight.label for sight in sights})
+    wholes = torch.stack([whole_class(store, encoder, label) for label in labels])
+    fitting = dict(zip(labels, _families_of(encoder, wholes), strict=True))
+    asked = defaultdict[Family, list[Term]](list)
     for sight, shortlist in zip(sights, shortlists, strict=True):
-        classes = [store.manifest.classes[label] for label in (held if len(held) <= 2 else sight.labels[:2])]
-        prompts.append([_prompts(terms[place], classes) for place in shortlist])
-    flat = [prompt for concept in prompts for term in concept for prompt in term]
-    embedded = dict(zip(flat, encoder.scale * encoder.texts(flat, "Choosing names"), strict=True))
+        for family in fitting[sight.label]:
+            asked[family] += shortlist
+    texts = {family: _in_context(encoder, family, terms) for family, terms in asked.items()}
 
-    names, everywhere = [], domain_surfaces(terms, texts @ usual)
-    for row, (sight, shortlist) in enumerate(zip(sights, shortlists, strict=True)):
-        in_context = torch.stack([torch.stack([embedded[prompt] for prompt in term]).mean(0) for term in prompts[row]])
-        scores = crops[row] @ texts[shortlist].lerp(in_context, _CONTEXT_WEIGHT).T + prior[row, shortlist]
-        rivals = [terms[place] for place in shortlist]
-        names.append(best_name(rivals, scores, in_two_places=sight.in_two_places, everywhere=everywhere))
-    return names
+    def name(sight: Sight, shortlist: dict[Term, Tensor]) -> Name:
+        rivals, columns = list[Term](), list[Tensor]()
+        for family, odds in fitting[sight.label].items():
+            # A user's term may be a part as well as a look.
+            parts = [term for term in (*family.parts, *shortlist) if term in allowed and term.kind in (PARTS, OWN)]
+            of_parts, of_looks = (torch.stack([texts[family][term] for term in some]) for some in (parts, shortlist))
+            known = torch.stack([*shortlist.values()], 1)
+            rivals += [*parts, *shortlist]
+            columns.append(part_scores(sight.crops @ of_parts.T, of_parts @ usual_crop) + odds)
+            columns.append(look_scores(sight.crops @ of_looks.T, of_looks @ usual_crop, known) + odds)
+        return best_name(rivals, torch.cat(columns, 1), in_two_places=sight.in_two_places)
+
+    return [
+        background(looks, alone @ sight.spot, alone @ usual_spot) or name(sight, shortlist)
+        for sight, shortlist in zip(sights, shortlists, strict=True)
+    ]
 
 
 def name_concepts(catalogue: Catalogue, concepts: Sequence[Channels], recipe: Recipe) -> None:
     """Name them, or record that their names are withheld. Naming all groups makes the recipe the gallery's own."""
     store, groups = catalogue.store, catalogue.channels()
     encoder, is_whole = Encoder(recipe.model, store.device), set(groups) <= set(concepts)
-    stored = None if is_whole else catalogue.names.usual_crop(encoder.fingerprint)
+    seen_by = f"{encoder.fingerprint} {VIEWS}"
+    stored = None if is_whole else catalogue.names.usual_crop(seen_by)
     sights = look_at(catalogue, encoder, [*dict.fromkeys([*concepts, *(() if stored else groups)])])
     names: dict[Channels, Name | None] = dict.fromkeys(concepts)
     if shown := {channels: sights[channels] for channels in concepts if channels in sights}:
-        usual = torch.tensor(stored) if stored else usual_crop([*sights.values()])
+        usual = torch.tensor(stored).view(2, -1) if stored else usual_sight([*sights.values()])
         proposed = propose(store, encoder, [*shown.values()], usual, recipe.terms)
         names.update(zip(shown, map(if_confident, proposed), strict=True))
-        catalogue.names.set_usual_crop(encoder.fingerprint, usual.tolist())
+        catalogue.names.set_usual_crop(seen_by, usual.flatten().tolist())
     catalogue.names.set_automatic(names, recipe if is_whole else None)

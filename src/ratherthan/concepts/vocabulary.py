@@ -11,7 +11,8 @@ from ratherthan.errors import RatherthanError
 from ratherthan.images.tables import read_lines
 
 LONGEST_NAME = 200
-OWN = "own"
+OWN, PARTS = "own", "parts"
+_PARTS_OF = f"{PARTS} of "
 
 
 @dataclass(frozen=True)
@@ -32,16 +33,35 @@ def parse_term(line: str, kind: str = "") -> Term:
     return Term(rest, first.lower(), kind) if rest and first.lower() in ("a", "an") else Term(line, "", kind)
 
 
+@dataclass(frozen=True)
+class Family:
+    """Things of one sort, such as "a bottle" and "a cup", and the parts that they have."""
+
+    subjects: tuple[str, ...]
+    parts: tuple[Term, ...]
+
+
+@cache
+def _sections() -> dict[str, tuple[Term, ...]]:
+    """By heading, whose first word is the terms' kind."""
+    sections = (files(__package__) / "vocabulary.txt").read_text(encoding="utf-8").split("# ")[1:]
+    return {
+        heading: tuple(parse_term(line, heading.split()[0]) for line in lines)
+        for heading, *lines in map(str.splitlines, sections)
+    }
+
+
 @cache
 def built_in_terms() -> dict[str, Term]:
-    terms, kind = {}, ""
-    for line in (files(__package__) / "vocabulary.txt").read_text(encoding="utf-8").splitlines():
-        if line.startswith("#"):
-            kind = line.lstrip("# ")
-        elif line:
-            term = parse_term(line, kind)
-            terms[term.text] = term
-    return terms
+    return {term.text: term for terms in _sections().values() for term in terms}
+
+
+def families() -> list[Family]:
+    return [
+        Family(tuple(heading.removeprefix(_PARTS_OF).split(", ")), terms)
+        for heading, terms in _sections().items()
+        if heading.startswith(_PARTS_OF)
+    ]
 
 
 def read_vocabulary(path: str | os.PathLike[str]) -> list[Term]:
