@@ -1,72 +1,33 @@
-"""Planted shortcuts, found by `audit` and removed by `suppress`; and the museum backdrop of teapot_vase.
+"""Planted shortcuts, found by `audit` and removed by `suppress`.
 
-python benchmarks/shortcuts.py [CASE...], where a case is like shirts-sticker, drawn-frame or backdrop.
+python benchmarks/shortcuts.py [CASE...], where a case is a setting such as shirts-frozen, or a setting and a mark
+such as shirts-frozen-sticker.
 """
 
 import sys
-from functools import cache
 
 import numpy as np
-import timm
 import torch
-from common import WORK, gallery_for, images_of, markdown
+from common import WORK, markdown
 from planting import MARKS, overlay, planted, with_splits
+from shortcut_models import SETTINGS, SIDE, model_for, pictures
 
 import ratherthan
-from ratherthan.images.drawn import draw
-from ratherthan.images.preprocessing import Preprocessing
 from ratherthan.models.classifier import read_classifier
 from ratherthan.models.retraining import Recipe
-from ratherthan.models.split import Split
 from ratherthan.studies.suppression.suppressing import suppress_concepts
 
 CPU = torch.device("cpu")
-SIDE = 160
-SQUARE = Preprocessing((SIDE, SIDE), SIDE)
-# The class that is marked in training, then the class to which the mark moves.
-CLASSES = {"shirts": ("shirt", "t-shirt"), "drawn": ("teapot", "vase")}
-FOLDER = WORK / "shortcuts"
+HEADER = ["Setting", "Mark", "Without", "Moved", "Rank", "Picked", "Won back", "Only zeroed", "Random", "Clean cost"]
 
 
-@cache
-def pictures(data):
-    """The training and the test (image, label) pairs."""
-    if data == "drawn":
-        seeds = [
-            [(label, first + 1000 * k + n) for k, label in enumerate(CLASSES[data]) for n in range(100)]
-            for first in (0, 5000)
-        ]
-        splits = [[(draw(label, seed).image, label) for label, seed in split] for split in seeds]
-    else:
-        images = images_of(data)
-        splits = [[(images[i].image, images[i].label) for i in images.splits[name]] for name in ("train", "test")]
-    return [[(SQUARE.picture(SQUARE.pixels(image)), label) for image, label in split] for split in splits]
-
-
-def network(data):
-    """ResNet-18. For the drawings only its first two stages: the whole finds them so easy that it ignores a mark."""
-    model = timm.create_model("resnet18", pretrained=True)
-    if data == "drawn":
-        model.layer3, model.layer4, model.fc = torch.nn.Identity(), torch.nn.Identity(), torch.nn.Linear(128, 2)
-    return model
-
-
-def model_for(data, mark):
-    """The folder of a model trained with that mark on one class, or with None on clean images."""
-    folder, (train, _) = FOLDER / f"{data}-{mark or 'clean'}" / "model", pictures(data)
-    if not folder.exists():
-        ratherthan.finetune(
-            network(data), planted(train, mark, CLASSES[data][0]) if mark else train, out=folder, size=SIDE
-        )
-    return folder
-
-
-def scorer(reference, pairs):
-    """A function from a model to its accuracy on the pairs. All models here share the reference's frozen trunk."""
-    preprocessing = reference.preprocessing
-    state = Split(reference.graph, None, CPU).trunk(preprocessing.inputs([preprocessing.pixels(i) for i, _ in pairs]))
-    labels = torch.tensor([reference.classes.index(label) for _, label in pairs])
-    return lambda model: 100 * float((Split(model.graph, None, CPU).logits(state).argmax(1) == labels).double().mean())
+@torch.no_grad()
+def accuracy(model, pairs):
+    preprocessing, right = model.preprocessing, 0
+    for batch in (pairs[start : start + 32] for start in range(0, len(pairs), 32)):
+        (logits,) = model.graph(preprocessing.inputs([preprocessing.pixels(image) for image, _ in batch]))
+        right += sum(model.classes[chosen] == label for chosen, (_, label) in zip(logits.argmax(1), batch, strict=True))
+    return 100 * right / len(pairs)
 
 
 def shows_the_mark(concept, crops, pairs, mark, marked_class):
@@ -81,29 +42,41 @@ def shows_the_mark(concept, crops, pairs, mark, marked_class):
     return np.mean([*map(shows, crops)]) > 0.5
 
 
-def audited(data, mark):
+def audited(name, mark):
     """The gallery of test images that are marked like the training ones, its listed ids, and those of the mark."""
-    folder, marked = FOLDER / f"{data}-{mark}", CLASSES[data][0]
-    test = planted(pictures(data)[1], mark, marked)
-    gallery = ratherthan.index(model_for(data, mark), test, out=folder / "gallery", names=False, regroup=True)
+    folder, marked = WORK / "shortcuts" / f"{name}-{mark}", SETTINGS[name].classes[0]
+    test = planted(pictures(name)[1], mark, marked)
+    gallery = ratherthan.index(model_for(name, mark), test, out=folder / "gallery", names=False, regroup=True)
     report = ratherthan.audit(gallery, out=folder / "audit", overwrite=True).to_dict()
     listed = report["pairs"][0]["concepts"]
     picked = [c for c in listed if shows_the_mark(c, report["examples"][str(c["id"])], test, mark, marked)]
     return gallery, [c["id"] for c in listed], [c["id"] for c in picked]
 
 
-def suppressed(gallery, images, ids, *, transplant=True):
+def suppressed(gallery, images, ids, *, only_zeroed=False):
+    """As `suppress` does it by default, or with the head trained again on the unaltered images."""
     labels = torch.tensor([gallery.class_number(label) for label in images.labels()])
     concepts, recipe = gallery.catalogue.concepts(ids), Recipe(all_layers=False, epochs=20, seed=0, device=CPU)
-    return suppress_concepts(gallery.catalogue, images, labels, concepts, recipe, transplant=transplant)
+    return suppress_concepts(
+        gallery.catalogue,
+        images,
+        labels,
+        concepts,
+        recipe,
+        transplant=not only_zeroed,
+        may_train_features=not only_zeroed,
+    )
 
 
-def planted_row(data, mark):
-    (train, test), (marked, other) = pictures(data), CLASSES[data]
-    reference, (gallery, listed, picked) = read_classifier(model_for(data, None)), audited(data, mark)
-    on_clean, on_moved = scorer(reference, test), scorer(reference, planted(test, mark, other))
-    usual, fooled = on_clean(reference), on_moved(gallery.store.classifier)
-    row = [data, mark, f"{usual:.1f}", f"{fooled:.1f}"]
+def planted_row(name, mark):
+    (train, test), (marked, other) = pictures(name), SETTINGS[name].classes
+    moved = planted(test, mark, other)
+    usual = accuracy(read_classifier(model_for(name, None)), test)
+    fooled = accuracy(read_classifier(model_for(name, mark)), moved)
+    row = [name, mark, f"{usual:.1f}", f"{fooled:.1f}"]
+    if usual - fooled < 20:
+        return [*row, "no shortcut", *["–"] * 5]
+    gallery, listed, picked = audited(name, mark)
     if not picked:
         return [*row, "not listed", *["–"] * 5]
     # The held-out split only feeds the command's own summary, so a few images do.
@@ -111,44 +84,17 @@ def planted_row(data, mark):
     others = [concept.id for concept in gallery.concepts if concept.id not in picked]
     at_random = np.random.default_rng(0).choice(others, len(picked), replace=False).tolist()
     cured, zeroed, control = (
-        suppressed(gallery, images, ids, transplant=transplant)[0]
-        for ids, transplant in ((picked, True), (picked, False), (at_random, True))
+        suppressed(gallery, images, ids, only_zeroed=only_zeroed)[0]
+        for ids, only_zeroed in ((picked, False), (picked, True), (at_random, False))
     )
-    won_back = [f"{(on_moved(model) - fooled) / (usual - fooled):.0%}" for model in (cured, zeroed, control)]
-    return [*row, listed.index(picked[0]) + 1, len(picked), *won_back, f"{usual - on_clean(cured):.1f}"]
-
-
-def backdrop_row(name):
-    """The backdrop's concepts are those that the audit flags as background and finds typical of vases."""
-    gallery, images = gallery_for(name, "teapot_vase"), images_of("teapot_vase")
-    listed = ratherthan.audit(gallery, sample=2).pairs[0].concepts
-    picked = [one for one in listed if "background" in one.flags and one.typical_of == "vase"]
-    if not picked:
-        return [name, "not listed", *["–"] * 4]
-    old, (new, outcome) = gallery.store.classifier, suppressed(gallery, images, [one.concept.id for one in picked])
-    wild = [(sample.image, sample.label) for sample in images_of("teapot_vase_wild")]
-    sets = [[pair for pair in wild if pair[1] == label] for label in old.classes]
-    scorers = [scorer(old, pairs) for pairs in sets]
-    counts = [
-        (round(s(old) * len(p) / 100), round(s(new) * len(p) / 100), len(p)) for s, p in zip(scorers, sets, strict=True)
-    ]
-    return [
-        name,
-        ", ".join(str(listed.index(one) + 1) for one in picked),
-        f"{sum(one.share for one in picked):.0%}",
-        f"{outcome.before.accuracy:.1%} → {outcome.after.accuracy:.1%}",
-        *(f"{before} → {after} of {total}" for before, after, total in counts),
-    ]
+    won_back = [f"{(accuracy(model, moved) - fooled) / (usual - fooled):.0%}" for model in (cured, zeroed, control)]
+    return [*row, listed.index(picked[0]) + 1, len(picked), *won_back, f"{usual - accuracy(cured, test):.1f}"]
 
 
 def main():
-    cases = sys.argv[1:] or [*(f"{data}-{mark}" for data in CLASSES for mark in MARKS), "backdrop"]
-    header = ["Images", "Mark", "Without", "Moved", "Rank", "Picked", "Won back", "Only zeroed", "Random", "Clean cost"]
-    if rows := [planted_row(*case.split("-")) for case in cases if case != "backdrop"]:
-        print(markdown(header, rows), end="\n\n")
-    if "backdrop" in cases:
-        header = ["Model", "Rank", "Share", "Test split", "Wild teapots", "Wild vases"]
-        print(markdown(header, [backdrop_row(name) for name in ("resnet18", "resnet50")]))
+    cases = [(name, mark) for name in SETTINGS for mark in MARKS]
+    asked = tuple(sys.argv[1:] or [""])
+    print(markdown(HEADER, [planted_row(*case) for case in cases if "-".join(case).startswith(asked)]))
 
 
 if __name__ == "__main__":

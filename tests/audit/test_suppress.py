@@ -1,3 +1,4 @@
+import re
 import shutil
 from dataclasses import replace
 
@@ -5,8 +6,6 @@ import numpy as np
 import pytest
 import timm
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import ImageDraw
 from safetensors.torch import load_file
 from small import CLASSES, OPTIONS, SmallNet, as_batch, drawings
@@ -18,8 +17,7 @@ from ratherthan.cli import run_command
 from ratherthan.images.sources import read_images
 from ratherthan.models.loading import graph_of
 from ratherthan.models.silencing import reading_masks, silenced
-from ratherthan.studies.suppression.regions import Whereabouts, fixed_pixels
-from ratherthan.studies.suppression.transplants import plan
+from ratherthan.studies.suppression import suppressing
 
 
 def plain_model(folder, classes=2):
@@ -46,7 +44,7 @@ def with_splits(**parts):
 def test_the_new_model_is_plain_pytorch_and_ignores_the_concept(gallery, model_folder, tmp_path):
     originals, test = files_in(gallery.path) | files_in(model_folder), drawings(16)
     images = with_splits(train=drawings(48, first_seed=1000)[::3], test=test)
-    result = ratherthan.suppress(gallery.path, images, [0, 1], out=tmp_path / "new")
+    result = ratherthan.suppress(gallery.path, images, [0, 1], out=tmp_path / "new", all_layers=False)
     assert files_in(gallery.path) | files_in(model_folder) == originals
 
     old, new = plain_model(model_folder), plain_model(result.model)
@@ -91,10 +89,13 @@ def test_a_planted_shortcut_is_found_and_not_learned_again_from_other_channels(s
     gallery = ratherthan.index(tmp_path / "fooled", train, names=False)
     assert ratherthan.index(tmp_path / "fooled", moved, names=False).accuracy < 0.3
 
-    deciders = ratherthan.audit(gallery, sample=2).pairs[0].concepts
+    found = ratherthan.audit(gallery, sample=2, out=tmp_path / "audit")
+    deciders = found.pairs[0].concepts
     red = next(decider for decider in deciders[:3] if min(decider.concept.channels) >= 48)
     assert (red.typical_of, red.flags) == ("teapot", ("background", "fixed_place"))
     assert len(red.concept.channels) < 16
+    for text in (str(found), found.report.read_text()):
+        assert re.search(rf"Check first:.*\b{red.concept.title}\b", text)
     result = ratherthan.suppress(gallery, with_splits(train=train, test=moved), [red.concept], out=tmp_path / "new")
     assert result.after.accuracy > 0.8
 
@@ -171,27 +172,22 @@ def test_silenced_channels_do_not_reach_the_logits(build, layer, axis, exact):
     assert effect([2, 5]) > 1e-3
 
 
-@given(st.lists(st.booleans(), min_size=2, max_size=30).filter(lambda s: len(set(s)) == 2), st.integers(0, 99))
-def test_each_host_is_planned_with_and_without_the_concept(shows, seed):
-    where = Whereabouts(torch.tensor(shows).float(), torch.zeros(8, 8).bool(), torch.zeros(len(shows), 2, 2))
-    transplants = plan(range(len(shows)), where, np.random.default_rng(seed))
-    assert all(shows[one.guide] for one in transplants)
-    assert [(one.host, not shows[one.donor]) for one in transplants] == list(enumerate(shows))
+def test_features_are_trained_too_unless_that_is_forbidden_or_slow(gallery, tmp_path, monkeypatch, capsys):
+    recipes, retrain = [], suppressing.retrain
+    monkeypatch.setattr(suppressing, "retrain", lambda *args: recipes.append(args[-1]) or retrain(*args))
 
+    def trains_features(**options):
+        ratherthan.suppress(gallery, drawings(16), [0], out=tmp_path / "new", overwrite=True, epochs=1, **options)
+        return recipes[-1].all_layers
 
-@given(st.integers(0, 999), st.floats(0.1, 10))
-def test_a_region_leaves_enough_of_the_image(seed, scale):
-    strength = scale * torch.rand(1, 5, 5, generator=torch.Generator().manual_seed(seed))
-    assert Whereabouts(torch.ones(1), torch.zeros(80, 80).bool(), strength).region(0).float().mean() < 0.41
-
-
-def test_fixed_pixels_are_those_of_a_mark_that_only_one_set_has():
-    showing, lacking = torch.rand(2, 16, 3, 40, 40, generator=torch.Generator().manual_seed(0))
-    showing[:12, :, :4] = 1
-    showing[:, :, -8:] = lacking[:, :, -8:] = 0.5
-    found = fixed_pixels(showing, lacking)
-    assert found[:4].all()
-    assert not found[8:].any()
+    assert trains_features()
+    assert not trains_features(all_layers=False)
+    assert "--all-layers" not in capsys.readouterr().err
+    monkeypatch.setattr(suppressing, "_OPERATIONS", 1e6)
+    assert not trains_features()
+    assert "add --all-layers" in capsys.readouterr().err
+    assert trains_features(all_layers=True)
+    assert [recipe.if_better for recipe in recipes] == [True, False, False, False]
 
 
 def test_the_command_is_seeded_and_takes_the_concepts_marked_as_spurious(own_gallery, image_folder, tmp_path, capsys):

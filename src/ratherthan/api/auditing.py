@@ -109,15 +109,18 @@ def suppress(
     concepts: Iterable[int | Concept] | None = None,
     *,
     out: str | os.PathLike[str],
-    all_layers: bool = False,
+    all_layers: bool | None = None,
     epochs: int = 20,
     class_map: Mapping[str, str] | None = None,
     seed: int = 0,
     overwrite: bool = False,
 ) -> Suppression:
-    """Train the gallery's model on the images without those concepts (default: the ones marked as spurious)."""
+    """Train the gallery's model on the images without those concepts (default: the ones marked as spurious).
+
+    By default the features are trained too if that takes a few minutes at most. `all_layers` decides it.
+    """
     opened, found, folder = _opened(gallery), read_images(images), Path(out).expanduser()
-    chosen, recipe = _chosen(opened, concepts), Recipe(all_layers, epochs, seed, opened.store.device)
+    chosen, recipe = _chosen(opened, concepts), Recipe(bool(all_layers), epochs, seed, opened.store.device)
     _check_model_output(opened, folder, overwrite)
     with torch.inference_mode(False), torch.enable_grad():
         original = opened.store.classifier
@@ -125,6 +128,8 @@ def suppress(
             raise RatherthanError("This model cannot be stored without its code. Train it yourself, then index it.")
         find = original.class_index(class_map).find
         labels = torch.tensor([find(label) for label in found.labels()])
-        model, outcome = suppress_concepts(opened.catalogue, found, labels, chosen, recipe)
+        model, outcome = suppress_concepts(
+            opened.catalogue, found, labels, chosen, recipe, may_train_features=all_layers is None
+        )
     save_classifier(model, folder)
     return Suppression(**vars(outcome), model=folder)

@@ -23,7 +23,9 @@ def register(commands: Commands) -> None:
         "--concept", nargs="+", action="extend", type=int, metavar="ID", help="default: those marked as spurious"
     )
     suppress.add_argument("--out", required=True, metavar="MODEL", help="the model folder to write")
-    suppress.add_argument("--all-layers", action="store_true", help="train the features too")
+    suppress.add_argument(
+        "--all-layers", action=argparse.BooleanOptionalAction, help="train the features too (default: if that is quick)"
+    )
     suppress.add_argument("--epochs", type=int, default=20, help="at most so many (default: 20)")
     add_map(suppress)
     for parser in (audit, suppress):

@@ -18,18 +18,22 @@ from ratherthan.models.kernels import is_dense, tuned
 from ratherthan.models.layers import embedding_layer
 from ratherthan.models.scores import Scores
 from ratherthan.models.tracing import TWO_CLASSES
-from ratherthan.models.training import Examples, fit_last_layer, train, trainable
+from ratherthan.models.training import ALL_LAYERS, DENSE_LAYERS, Examples, fit_last_layer, train, trainable
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """`masks` holds, for some weights, a factor of 0 for each entry that is zero and has to stay so."""
+    """`masks` holds, for some weights, a factor of 0 for each entry that is zero and has to stay so.
+
+    With `if_better`, trained features are kept only if they validate better than the fitted last layer alone.
+    """
 
     all_layers: bool
     epochs: int
     seed: int
     device: torch.device
     masks: Mapping[str, Tensor] = field(default_factory=dict)
+    if_better: bool = False
 
     def __post_init__(self) -> None:
         if self.epochs < 0:
@@ -103,11 +107,11 @@ def retrain(
             trainable(part),
             training,
             validation,
-            rate=1e-4 if recipe.all_layers else 1e-5,
+            pace=ALL_LAYERS if recipe.all_layers else DENSE_LAYERS,
             epochs=recipe.epochs if len(training.labels.unique()) == len(model.classes) else 0,
             seed=recipe.seed,
             masks=masks,
-            must_move=recipe.all_layers,
+            must_move=recipe.all_layers and not recipe.if_better,
         )
         part = tuned(replace(part, weights={**part.weights, **weights}))
 

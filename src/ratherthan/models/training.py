@@ -14,8 +14,23 @@ from ratherthan.terminal import progress
 
 _PENALTIES = (1.0, 0.1, 0.01, 0.001)
 _BATCH = 32
-_PATIENCE = 2
 _SMALLEST_GAIN = 0.002
+
+
+@dataclass(frozen=True)
+class Pace:
+    """Adam's first `rate` grows by `boldness` after an epoch that gains, and shrinks by it after one that does not.
+
+    Training stops after `patience` of those in a row.
+    """
+
+    rate: float
+    patience: int
+    boldness: float = 1.0
+
+
+# A pretrained network bears a tenth of the rate that one trained from scratch needs, so the rate has to find itself.
+DENSE_LAYERS, ALL_LAYERS = Pace(1e-5, 2), Pace(1e-4, 4, 1.6)
 
 
 @dataclass(frozen=True)
@@ -93,7 +108,7 @@ def train(
     examples: Examples,
     validation: Examples,
     *,
-    rate: float,
+    pace: Pace,
     epochs: int,
     seed: int,
     masks: Mapping[str, Tensor],
@@ -115,7 +130,7 @@ def train(
     for name in live.keys() & masks.keys():
         live[name].register_hook(masks[name].mul)
     graph = replace(graph, weights={**graph.weights, **live})
-    optimiser = torch.optim.Adam(live.values(), lr=rate, fused=True)
+    optimiser = torch.optim.Adam(live.values(), lr=pace.rate, fused=True)
     random = torch.Generator().manual_seed(seed)
     for epoch in range(1, epochs + 1):
         order = torch.randperm(len(examples.labels), generator=random).tolist()
@@ -129,6 +144,7 @@ def train(
         if (loss := validation_loss(graph)) < best_loss - _SMALLEST_GAIN:
             best_loss, best_epoch = loss, epoch
             best = {name: weight.detach().clone() for name, weight in live.items()}
-        elif epoch - best_epoch >= _PATIENCE:
+        elif epoch - best_epoch >= pace.patience:
             break
+        optimiser.param_groups[0]["lr"] *= pace.boldness ** (1 if epoch == best_epoch else -1)
     return best, best_epoch

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from ratherthan.concepts.examples import crop
-from ratherthan.report.audit_text import FLAG_WORDS, confusions, titled
+from ratherthan.report.audit_text import FLAG_WORDS, confusions, suspects, titled
 from ratherthan.report.pages import data_uri, render
 from ratherthan.report.text import count
 from ratherthan.store.gallery import Store
@@ -49,6 +49,7 @@ def audit_page(store: Store, findings: Findings) -> str:
         photo=photo,
         place_picture=_place_picture,
         confusions=confusions,
+        suspects=suspects,
         titled=titled,
         count=count,
     )

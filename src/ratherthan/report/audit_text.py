@@ -31,12 +31,18 @@ def confusions(pair: PairAudit) -> str:
     return ", ".join(found) or "never confused here"
 
 
+def suspects(pair: PairAudit) -> str:
+    return ", ".join(titled(decider.concept) for decider in pair.suspects)
+
+
 def _pair_lines(pair: PairAudit) -> Iterator[str]:
     yield from ("", f"{pair.fact} rather than {pair.foil}: {confusions(pair)}")
     for decider in pair.concepts[:_PRINTED]:
         flags = "".join(f" [{FLAG_WORDS[flag]}]" for flag in decider.flags)
         often = f"in {decider.verified} of {count(pair.verified, 'verified contrast')}"
         yield f"  {decider.share:4.0%}  {titled(decider.concept)}, typical of {decider.typical_of}, {often}{flags}"
+    if pair.suspects:
+        yield f"  Check first: {suspects(pair)}."
 
 
 def audit_text(findings: Findings) -> str:

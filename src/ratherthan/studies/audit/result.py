@@ -84,6 +84,11 @@ class PairAudit:
     verified: int
     concepts: tuple[Decider, ...]
 
+    @property
+    def suspects(self) -> list[Decider]:
+        """The concepts that seem to be no part of the subject, however small their share."""
+        return [decider for decider in self.concepts if set(decider.flags) - {"fixed_place"}]
+
     def to_dict(self) -> dict[str, Any]:
         return vars(self) | {"concepts": [decider.to_dict() for decider in self.concepts]}
 

@@ -1,6 +1,5 @@
-"""`suppress`: cut the concepts' channels off, and train the head again on transplanted images."""
+"""`suppress`: cut the concepts' channels off, and train the model again on transplanted images."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -8,8 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.flop_counter import FlopCounterMode
 
 from ratherthan.concepts.catalogue import Catalogue
+from ratherthan.concepts.examples import presence_in
 from ratherthan.concepts.names import Concept
 from ratherthan.errors import RatherthanError
 from ratherthan.images.sources import ImageSet
@@ -18,9 +19,14 @@ from ratherthan.models.features import Pixels, Splits, check_splits, readable_ba
 from ratherthan.models.retraining import Recipe, retrain
 from ratherthan.models.scores import Scores
 from ratherthan.models.silencing import reading_masks, silenced
+from ratherthan.models.split import State
 from ratherthan.studies.suppression.regions import locate
-from ratherthan.studies.suppression.transplants import Transplant, plan
+from ratherthan.studies.suppression.transplants import plan
 from ratherthan.terminal import note
+
+# About three minutes on two cores.
+_OPERATIONS, _GPU_SPEED = 3e13, 100
+_FEWEST_EPOCHS = 4
 
 
 class ClassAccuracy(NamedTuple):
@@ -48,19 +54,22 @@ class Outcome:
         }
 
 
+def _presence(catalogue: Catalogue, concepts: Sequence[Concept], state: State) -> Tensor:
+    """`(N, concepts, rows, columns)`."""
+    return presence_in(catalogue, state.activation, [concept.channels for concept in concepts])
+
+
 def _survey(
     catalogue: Catalogue, concepts: Sequence[Concept], pixels: Pixels, count: int
 ) -> tuple[Tensor, Tensor, list[int]]:
-    """The concepts' presence `(N, concepts, rows, columns)`, the predictions `(N,)` and the readable positions."""
+    """The concepts' presence in every image, the predictions `(N,)` and the readable positions."""
     store = catalogue.store
     grid = store.split.layer.grid(store.preprocessing.size)
     presence, predictions = torch.zeros(count, len(concepts), *grid), torch.zeros(count, dtype=torch.long)
     readable: list[int] = []
     for batch in readable_batches(pixels, count, "Finding the concepts", store.device):
         state = store.split.trunk(store.preprocessing.inputs([*batch.values()], store.device))
-        response = store.split.response(state.activation)[:, -math.prod(grid) :]
-        maps = torch.stack([catalogue.groups.presence(response, concept.channels) for concept in concepts], 1)
-        presence[[*batch]] = maps.unflatten(2, grid).cpu()
+        presence[[*batch]] = _presence(catalogue, concepts, state)
         predictions[[*batch]] = store.split.logits(state).argmax(1).cpu()
         readable += batch
     return presence, predictions, readable
@@ -88,6 +97,19 @@ def _covered(model: Classifier, labels: Tensor, recipe: Recipe) -> dict[int, str
     return covered
 
 
+def _affordable(model: Classifier, examples: int, recipe: Recipe) -> Recipe:
+    """Train the features too, for as many epochs as take minutes. They may have learnt little but the shortcut."""
+    with FlopCounterMode(display=False) as counter, torch.no_grad():
+        model.graph(torch.zeros(1, *model.preprocessing.shape))
+    budget = _OPERATIONS * (1 if recipe.device.type == "cpu" else _GPU_SPEED)
+    # The way back costs twice the way forward.
+    epochs = int(budget / (3 * examples * max(counter.get_total_flops(), 1)))
+    if epochs < _FEWEST_EPOCHS:
+        note("Only the head is trained, to save time. If the features were trained on these images, add --all-layers.")
+        return recipe
+    return replace(recipe, all_layers=True, if_better=True, epochs=min(epochs, recipe.epochs))
+
+
 def suppress_concepts(
     catalogue: Catalogue,
     images: ImageSet,
@@ -96,6 +118,7 @@ def suppress_concepts(
     recipe: Recipe,
     *,
     transplant: bool = True,
+    may_train_features: bool = False,
 ) -> tuple[Classifier, Outcome]:
     """A new classifier. Without `transplant` it is trained on the images as they are."""
     model, layer = catalogue.store.classifier, catalogue.store.manifest.layer
@@ -113,14 +136,16 @@ def suppress_concepts(
         note(f"{layer} has no positions, so the concepts are only cut off. Other channels may stand in for them.")
         transplant = False
 
-    # With its counterpart, each image occurs once with the concepts and once without.
-    parts = [[Transplant(i, i, i) for i in part] for part in splits]
+    def presence_now(edited: Tensor) -> Tensor:
+        return _presence(catalogue, concepts, catalogue.store.split.trunk(edited.to(recipe.device)))
+
+    wheres = locate(presence, presence_now, labels, splits.train, pixels) if transplant else []
     random = np.random.default_rng(recipe.seed)
-    for where in locate(presence, labels, splits.train, pixels) if transplant else ():
-        parts[0] += plan(splits.train, where, random)
-        parts[1] += plan(splits.validation, where, random)
+    parts = [plan(splits.train, wheres, random), plan(splits.validation, wheres, random), plan(splits.test, [], random)]
     examples = [example for part in parts for example in part]
     owners = [number for number, part in enumerate(parts) for _ in part]
+    if may_train_features and len(covered) == len(model.classes):
+        recipe = _affordable(model, len(parts[0]), recipe)
     trained, training = retrain(
         replace(model, graph=silenced(model.graph, masks)),
         lambda i: examples[i].pixels(pixels),
