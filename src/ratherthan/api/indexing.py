@@ -19,6 +19,7 @@ from ratherthan.concepts.fitting import MOST_CHANNELS, fit_groups
 from ratherthan.concepts.groups import read_groups, write_groups
 from ratherthan.concepts.vocabulary import read_vocabulary
 from ratherthan.errors import RatherthanError
+from ratherthan.images.batches import check_two_classes
 from ratherthan.images.decode import UnreadableImage
 from ratherthan.images.sources import ImageSet, read_images
 from ratherthan.models.devices import HalvingBatches, default_batch_size, pick_device
@@ -64,10 +65,7 @@ def index(
     # On a cluster, `device` is the workers'. This machine only groups the channels.
     found, place = read_images(images), pick_device(device if ray is None else "auto")
     labels = found.labels()
-    if len(set(labels)) < 2:
-        raise RatherthanError(
-            f"The images have one class only ({labels[0]!r}). A contrast needs two or more: add another."
-        )
+    check_two_classes(labels)
     folder = None if out is None else Path(out).expanduser()
     if folder is not None:
         check_folder(folder)

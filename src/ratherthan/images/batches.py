@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from ratherthan.errors import RatherthanError
 from ratherthan.images.decode import UnreadableImage
 from ratherthan.terminal import note
 
@@ -52,6 +53,11 @@ def note_skipped(problems: Sequence[str], *, listed_in: str = "") -> None:
         note("\n".join(f"  {problem}" for problem in shown))
         if len(shown) < len(problems):
             note(f"  and {len(problems) - len(shown)} more, listed in {listed_in}")
+
+
+def check_two_classes(labels: Sequence[Hashable]) -> None:
+    if len(set(labels)) < 2:
+        raise RatherthanError(f"The images have one class only ({labels[0]!r}). Add images of another class.")
 
 
 def hold_out(labels: Sequence[Hashable], share: float, seed: int) -> tuple[list[int], list[int]]:

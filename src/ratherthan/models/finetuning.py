@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 
 from ratherthan.errors import RatherthanError
+from ratherthan.images.batches import check_two_classes
 from ratherthan.images.sources import ImageSet
 from ratherthan.models import libraries
 from ratherthan.models.classifier import Classifier
@@ -20,10 +21,7 @@ __all__ = ["Training", "class_names", "finetune_classifier"]
 def class_names(labels: Sequence[str | int], classes: Sequence[str] | None) -> libraries.Names:
     """The new head's classes. ImageNet's folder names, such as n04398044, become words."""
     found = sorted(set(labels), key=lambda label: (isinstance(label, str), label))
-    if len(found) < 2:
-        raise RatherthanError(
-            f"The images have one class only ({found[0]!r}). A contrast needs two or more: add another class's folder."
-        )
+    check_two_classes(found)
     if classes:
         if isinstance(classes, str) or len(set(classes)) < len(classes):
             raise RatherthanError("Give --classes (classes=) as a list that names each class once.")

@@ -30,7 +30,7 @@ def environment() -> Environment:
         lstrip_blocks=True,
     )
     templates.filters["data_uri"] = data_uri
-    templates.filters["percent"] = lambda share, digits=0: "–" if share is None else f"{share:.{digits}%}"
+    templates.filters["percent"] = lambda share, digits=0: "–" if share is None else f"{share:z.{digits}%}"
     templates.filters["counted"] = count
     templates.globals.update(confusion_matrix=confusion_matrix, margin_chart=margin_chart)
     return templates

@@ -125,7 +125,7 @@ def _card(canvas: Canvas, sheet: Sheet, card: Card, x: float, y: float, width: f
     reason, colour = card.reason, _COLOURS[card.reason.side]
     canvas.box(x, y, width, 3, _LINE, 1)
     canvas.box(x, y, width * min(1, max(0, reason.relevance)), 3, colour, 1)
-    canvas.text(f"{reason.relevance:.0%} {sheet.share_of}", x, y + 8, 11, _MUTED, width=width)
+    canvas.text(f"{reason.relevance:z.0%} {sheet.share_of}", x, y + 8, 11, _MUTED, width=width)
     _pin(canvas, x + 13, y + 47, card.letter, reason.side, 13)
     canvas.text(card.heading, x + 34, y + 29, 11, colour)
     title = reason.concept.title

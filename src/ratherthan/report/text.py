@@ -44,7 +44,7 @@ def _line(reason: Reason) -> str:
     concept = reason.concept
     detail = [f"concept {concept.id}"] * bool(concept.name) + [count(len(concept.channels), "channel")]
     sign = "+" if reason.side == "contains" else "-"
-    return f"  {sign} {reason.relevance:4.0%}  {concept.title} ({', '.join(detail)})"
+    return f"  {sign} {reason.relevance:z4.0%}  {concept.title} ({', '.join(detail)})"
 
 
 def explanation_text(contrast: Contrast, layer_channels: int) -> str:

@@ -116,7 +116,7 @@ def update_gallery(
             raise RatherthanError(
                 f"The gallery {folder} was indexed with {reason}. Choose another --out, or pass --overwrite."
             )
-    is_new = overwrite or not any((folder / IMAGES).glob("_versions/*.manifest"))
+    is_new = overwrite or not writing.has_dataset(folder)
     stored, wanted = (
         {} if is_new else writing.stored_indices(folder),
         {entry.key: entry.index for entry in entries},

@@ -45,9 +45,13 @@ def sole_writer(folder: Path) -> Iterator[None]:
         yield
 
 
+def has_dataset(folder: Path) -> bool:
+    return any((folder / IMAGES).glob("_versions/*.manifest"))
+
+
 def create_dataset(folder: Path) -> None:
     """An empty table, unless there is one."""
-    if not any((folder / IMAGES).glob("_versions/*.manifest")):
+    if not has_dataset(folder):
         lance.write_dataset(SCHEMA.empty_table(), folder.resolve() / IMAGES, data_storage_version=STORAGE_VERSION)
 
 

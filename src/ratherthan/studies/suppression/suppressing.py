@@ -13,6 +13,7 @@ from ratherthan.concepts.catalogue import Catalogue
 from ratherthan.concepts.examples import presence_in
 from ratherthan.concepts.names import Concept
 from ratherthan.errors import RatherthanError
+from ratherthan.images.batches import check_two_classes
 from ratherthan.images.sources import ImageSet
 from ratherthan.models.classifier import Classifier
 from ratherthan.models.features import Pixels, Splits, check_splits, readable_batches, set_aside, split_images
@@ -87,8 +88,7 @@ def _splits(images: ImageSet, labels: Tensor, readable: list[int], seed: int) ->
 
 def _covered(model: Classifier, labels: Tensor, recipe: Recipe) -> dict[int, str]:
     covered = {label: model.classes[label] for label in labels.unique().tolist()}
-    if len(covered) < 2:
-        raise RatherthanError("The images have one class only. Give the training images of two or more.")
+    check_two_classes([*covered.values()])
     if len(covered) < len(model.classes):
         share = f"The images cover {len(covered)} of the model's {len(model.classes)} classes"
         if recipe.all_layers:
