@@ -9,18 +9,16 @@ from shortcuts import accuracy, suppressed
 import ratherthan
 
 MODELS = ("vgg16", "resnet18", "resnet50")
-GREY, WHITE, PINK = (100, 100, 100), (255, 255, 255), (220, 120, 150)
-HEADER = ["Model", "On grey", "On white", "On pink", "Rank", "Share", "Test split", "Wild teapots", "Wild vases"]
+HEADER = ["Model", "On grey", "On white", "On clothes", "Rank", "Share", "Test split", "Wild teapots", "Wild vases"]
 
 
-def on_backdrop(picture, colour):
+def on_backdrop(picture, scene):
     """The backdrop is what is smooth, grey and joined to the picture's sides."""
     pixels = np.array(picture, float)
     edges = ndimage.gaussian_gradient_magnitude(pixels, 1, axes=(0, 1)).max(2)
     regions, _ = ndimage.label(ndimage.binary_erosion((edges < 2) & (np.ptp(pixels, 2) < 30), border_value=1))
     backdrop = np.isin(regions, regions[:, [0, -1]]) & (regions > 0)
-    pixels[ndimage.binary_dilation(backdrop, iterations=2)] = colour
-    return Image.fromarray(pixels.astype(np.uint8))
+    return Image.composite(scene, picture, Image.fromarray(ndimage.binary_dilation(backdrop, iterations=2)))
 
 
 def right(model, pairs):
@@ -33,7 +31,9 @@ def row(name):
     old, preprocessing = gallery.store.classifier, gallery.store.preprocessing
     vases = [images[i].image for i in images.splits["test"] if images[i].label == "vase"]
     vases = [preprocessing.picture(preprocessing.pixels(image)) for image in vases]
-    counts = [right(old, [(on_backdrop(one, colour), "vase") for one in vases]) for colour in (GREY, WHITE, PINK)]
+    plain = [[Image.new("RGB", vases[0].size, colour)] * len(vases) for colour in ("dimgrey", "white")]
+    clothes = [preprocessing.picture(preprocessing.pixels(one.image)) for one in [*images_of("clothing")][::12]]
+    counts = [right(old, [(one, "vase") for one in map(on_backdrop, vases, scenes)]) for scenes in (*plain, clothes)]
     cells = [name, *(f"{count} of {len(vases)}" for count in counts)]
     listed = ratherthan.audit(gallery, sample=2).pairs[0].concepts
     picked = [one for one in listed if "background" in one.flags and one.typical_of == "vase"]

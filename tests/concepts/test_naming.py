@@ -208,6 +208,12 @@ def test_a_part_must_suit_the_whole_object_unless_it_is_the_users_word(gallery):
     assert Matching().names(gallery.store, shown, own)[:2] == ["beak", "ogee"]
 
 
+def test_a_users_copy_of_a_built_in_part_adds_to_it(gallery):
+    own = Term("spout", "a", "own")
+    assert {own, PARTS[0]} <= set(naming.candidate_terms(gallery.store, [own]))
+    assert best_name([*PARTS, own], torch.zeros(6, 4)) == Name("spout", "a", 0.4)
+
+
 def test_two_places_are_two_spots_on_a_blank_map():
     one, examples = torch.zeros(1, 56, 56), [Example(0, (0, 0, 22, 22))]
     one[:, 5:12, 5:12] = 1

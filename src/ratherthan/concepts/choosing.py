@@ -57,8 +57,9 @@ def background(looks: Sequence[Term], spot: Tensor, usual: Tensor) -> Name | Non
 
     The naming model attends to the subject even at the edge of a crop, and would name a backdrop after it.
     """
-    belief, place = (_SPOT * spot - _USUAL_SPOT * usual).softmax(0).max(0)
-    term = looks[int(place)]
+    beliefs = (_SPOT * spot - _USUAL_SPOT * usual).softmax(0)
+    term = looks[int(beliefs.argmax())]
+    belief = beliefs[[other.text == term.text for other in looks]].sum()
     is_sure = term.kind == "backgrounds" and belief >= _SURE_BACKGROUND
     return Name(term.text, term.article, round(float(belief), 3)) if is_sure else None
 
@@ -91,11 +92,11 @@ def best_name(terms: Sequence[Term], scores: Tensor, *, in_two_places: bool = Fa
     """From the `scores (crops, terms)` of one concept. A term that stands twice has the belief in both."""
     if in_two_places and (pair := _two_parts(terms, scores)):
         return pair
-    beliefs = dict.fromkeys(terms, 0.0)
+    beliefs = {term.text: 0.0 for term in terms}
     for term, belief in zip(terms, _beliefs(scores.mean(0)).tolist(), strict=True):
-        beliefs[term] += belief
-    best = max(beliefs, key=beliefs.__getitem__)
-    return Name(best.text, best.article, round(beliefs[best], 3))
+        beliefs[term.text] += belief
+    best = max(reversed(terms), key=lambda term: beliefs[term.text])
+    return Name(best.text, best.article, round(beliefs[best.text], 3))
 
 
 def if_confident(name: Name | None) -> Name | None:

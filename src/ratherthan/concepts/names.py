@@ -121,7 +121,7 @@ class Names:
         return Recipe(content.get("model", DEFAULT_MODEL), tuple(Term(*term) for term in content.get("terms", ())))
 
     def usual_crop(self, model: str) -> list[float] | None:
-        """That naming model's mean embedding of the groups' crops, which lets a few concepts be named on their own."""
+        """That naming model's mean embeddings of the groups' crops, which let a few concepts be named on their own."""
         found: str | None = self._read()[self.scope].get(_USUAL, {}).get(model)
         return [*map(float, found.split())] if found else None
 

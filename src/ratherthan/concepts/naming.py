@@ -33,8 +33,8 @@ def candidate_terms(store: Store, own: Sequence[Term] = ()) -> list[Term]:
     """The built-in terms and the user's own, without the names of classes."""
     held = set(store.table.labels.tolist())
     aliases = [alias for label, names in enumerate(store.classifier.aliases) if label in held for alias in names]
-    terms = built_in_terms() | {term.text: term for term in own}
-    return without_classes(terms.values(), [*store.manifest.classes, *aliases])
+    # A user's term may stand beside a built-in one, which keeps its place in a family or among the backgrounds.
+    return without_classes([*built_in_terms().values(), *own], [*store.manifest.classes, *aliases])
 
 
 def _texts(encoder: Encoder, prompts: Sequence[Sequence[str]], doing: str) -> list[Tensor]:
@@ -49,7 +49,8 @@ def _families_of(encoder: Encoder, wholes: Tensor) -> list[dict[Family, float]]:
     Seen alone, a handle is as like a curled tail, and a vase's neck a pedestal. The whole object rules those out.
     """
     known = families()
-    subjects = _texts(encoder, [[f"a photo of {one}" for one in family.subjects] for family in known], "Reading sorts")
+    prompts = [[f"a photo of {one}" for one in family.subjects] for family in known]
+    subjects = _texts(encoder, prompts, "Reading the families of parts")
     fits, places = torch.stack([(wholes @ rows.T).amax(1) for rows in subjects], 1).topk(_MOST_FAMILIES)
     odds = fits.masked_fill(fits < fits[:, :1] - _ABOUT_AS_WELL, -torch.inf).log_softmax(1)
     return [
