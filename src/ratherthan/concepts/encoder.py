@@ -56,9 +56,17 @@ def _load(name: str) -> tuple[Any, Any]:
         ) from error
 
 
+def _positions_first(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """The same values in the layout that attention works in. In another, it copies its weights for each position."""
+    return tuple(one.transpose(0, 1).contiguous().transpose(0, 1) for one in inputs)
+
+
 def _speed_up(model: nn.Module, device: torch.device) -> torch.dtype:
     """Choose the fastest arithmetic. bfloat16 keeps an embedding's cosine with the exact one above 0.999."""
     model.eval().requires_grad_(False).to(device)
+    for layer in model.modules():
+        if type(layer) is nn.MultiheadAttention:
+            layer.register_forward_pre_hook(_positions_first)
     if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
         model.to(torch.bfloat16)
         return torch.bfloat16

@@ -86,8 +86,9 @@ class PairAudit:
 
     @property
     def suspects(self) -> list[Decider]:
-        """The concepts that seem to be no part of the subject, however small their share."""
-        return [decider for decider in self.concepts if set(decider.flags) - {"fixed_place"}]
+        """The concepts that seem to be no part of the subject, however small their share, most flags first."""
+        flagged = [decider for decider in self.concepts if set(decider.flags) - {"fixed_place"}]
+        return sorted(flagged, key=lambda decider: -len(decider.flags))
 
     def to_dict(self) -> dict[str, Any]:
         return vars(self) | {"concepts": [decider.to_dict() for decider in self.concepts]}
