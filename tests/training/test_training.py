@@ -10,7 +10,7 @@ from ratherthan.images.sources import read_images
 from ratherthan.models import training
 from ratherthan.models.features import split_images
 from ratherthan.models.loading import graph_of
-from ratherthan.models.training import Examples, fit_last_layer, train, trainable
+from ratherthan.models.training import Examples, Pace, fit_last_layer, train, trainable
 
 
 def blobs(counts, seed=0):
@@ -55,7 +55,7 @@ def examples(features, labels, log=None):
 def test_training_stops_early_and_keeps_the_best_epoch(linear):
     (features, labels), log = blobs([32, 32]), []
     contrary = examples(features, 1 - labels)
-    options = {"rate": 0.01, "epochs": 50, "seed": 0, "masks": {}}
+    options = {"pace": Pace(0.01, 2), "epochs": 50, "seed": 0, "masks": {}}
     weights, epoch = train(linear, trainable(linear), examples(features, labels, log), contrary, **options)
     assert (epoch, sum(log)) == (0, 2 * 64)
     assert not weights["1.weight"].any()
@@ -63,7 +63,9 @@ def test_training_stops_early_and_keeps_the_best_epoch(linear):
 
 def test_masked_entries_do_not_move(linear):
     data, mask = examples(*blobs([32, 32])), torch.tensor([[0.0, 1, 1, 1, 1, 1]])
-    weights, epoch = train(linear, trainable(linear), data, data, rate=0.01, epochs=5, seed=0, masks={"1.weight": mask})
+    weights, epoch = train(
+        linear, trainable(linear), data, data, pace=Pace(0.01, 2), epochs=5, seed=0, masks={"1.weight": mask}
+    )
     assert epoch > 1
     assert torch.equal(weights["1.weight"] != 0, mask.bool().expand(2, 6))
 
