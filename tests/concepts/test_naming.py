@@ -142,6 +142,8 @@ def test_a_spot_is_a_background_only_if_that_is_clear_and_not_so_everywhere():
 @pytest.mark.parametrize("bfloat16", [False, True])
 @pytest.mark.parametrize("family", ["Siglip", "CLIP"])
 def test_embeddings_are_those_of_the_unmodified_model(tiny, family, bfloat16, monkeypatch):
+    if bfloat16 and not torch.cpu._is_avx512_bf16_supported():
+        pytest.skip("This processor does not compute in bfloat16.")
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: bfloat16)
     pictures, texts = [image for image, _ in drawings(1)], ["lid", "narrow neck"]
     inputs = transformers.AutoProcessor.from_pretrained(tiny[family])(
@@ -166,8 +168,8 @@ def test_a_spot_is_the_mean_of_its_patches_whatever_the_model_attends_to(tiny, m
     picture, vision = drawings(1)[0][0], transformers.AutoModel.from_pretrained(tiny["Siglip"]).vision_model
     pixels = transformers.AutoImageProcessor.from_pretrained(tiny["Siglip"])(picture, return_tensors="pt")
     top_row = vision(**pixels).last_hidden_state[:, :4].mean(1, keepdim=True)
-    seen = Encoder(tiny["Siglip"], CPU).focused([picture], [functional.pad(torch.ones(1, 4), (0, 0, 0, 3))])
-    assert torch.allclose(seen.spot, functional.normalize(vision.head(top_row)), atol=1e-4)
+    seen = Encoder(tiny["Siglip"], CPU).focused([picture], [functional.pad(torch.ones(1, 4), (0, 0, 0, 3))], alone=True)
+    assert torch.allclose(seen.steered, functional.normalize(vision.head(top_row)), atol=1e-4)
 
 
 def test_texts_are_embedded_once_for_each_model_and_a_broken_cache_is_rebuilt(tiny):

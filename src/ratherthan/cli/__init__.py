@@ -1,6 +1,7 @@
 """The command line: a thin shell over the API. Nothing heavy is imported until a command runs."""
 
 import argparse
+import gc
 import io
 import os
 import sys
@@ -59,4 +60,7 @@ def main() -> NoReturn:
         sys.stdout.reconfigure(errors="backslashreplace")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("LANCE_LOG", "error")
-    sys.exit(run_command(sys.argv[1:]))
+    status = run_command(sys.argv[1:])
+    # On its way out, Python would spend a second looking for garbage among PyTorch's modules.
+    gc.freeze()
+    sys.exit(status)

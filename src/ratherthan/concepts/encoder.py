@@ -5,7 +5,6 @@ import json
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,10 +15,10 @@ from safetensors.torch import save
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ratherthan.concepts.tuning import tune
 from ratherthan.errors import RatherthanError
 from ratherthan.files import write_atomically
 from ratherthan.images.batches import chunks
-from ratherthan.models.kernels import dense
 from ratherthan.models.tracing import first_line
 from ratherthan.terminal import progress
 
@@ -56,26 +55,6 @@ def _load(name: str) -> tuple[Any, Any]:
         ) from error
 
 
-def _positions_first(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-    """The same values in the layout that attention works in. In another, it copies its weights for each position."""
-    return tuple(one.transpose(0, 1).contiguous().transpose(0, 1) for one in inputs)
-
-
-def _speed_up(model: nn.Module, device: torch.device) -> torch.dtype:
-    """Choose the fastest arithmetic. bfloat16 keeps an embedding's cosine with the exact one above 0.999."""
-    model.eval().requires_grad_(False).to(device)
-    for layer in model.modules():
-        if type(layer) is nn.MultiheadAttention:
-            layer.register_forward_pre_hook(_positions_first)
-    if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
-        model.to(torch.bfloat16)
-        return torch.bfloat16
-    for layer in model.modules():
-        if type(layer) is nn.Linear:
-            layer.forward = partial(dense, weight=layer.weight, bias=layer.bias)  # type: ignore[method-assign]
-    return torch.float32
-
-
 def _fingerprint(model: nn.Module) -> str:
     """Tells models apart by a sample of every weight, whatever they are called."""
     samples = (weight.detach().flatten()[:256].numpy().tobytes() for weight in model.parameters())
@@ -101,11 +80,10 @@ def _unit(embeddings: Tensor) -> Tensor:
 
 
 class Focused(NamedTuple):
-    """Pictures as the model attends to them, with its attention drawn to a focus, and by that focus alone."""
+    """Pictures as the model attends to them, and with its attention drawn to a focus."""
 
     plain: Tensor
     steered: Tensor
-    spot: Tensor
 
 
 class Encoder:
@@ -122,7 +100,7 @@ class Encoder:
         self.cache = folder / f"texts-{self.fingerprint}.safetensors"
         # What turns a cosine into a logit.
         self.scale = float(self.model.logit_scale.detach().exp())
-        self.device, self.dtype = device, _speed_up(self.model, device)
+        self.device, self.dtype = device, tune(self.model, device)
 
     @torch.no_grad()
     def _embed(self, features: Any, inputs: Any) -> Tensor:
@@ -136,13 +114,14 @@ class Encoder:
         return self._embed(self.model.get_image_features, self._pixels(pictures))
 
     @torch.no_grad()
-    def focused(self, pictures: Sequence[Image.Image], focus: Sequence[Tensor]) -> Focused:
-        """`focus` is a map `(H, W)` for each picture, positive where the model should look.
+    def focused(self, pictures: Sequence[Image.Image], focus: Sequence[Tensor], *, alone: bool = False) -> Focused:
+        """`focus` is a map `(H, W)` for each picture, positive where the model should look. With `alone`,
+        what the model itself would attend to counts for nothing.
 
         SigLIP pools its patches by attention, which a bias can steer. Other models see each picture whole.
         """
         if self.model.config.model_type != "siglip":
-            return Focused(*[self.images(pictures)] * 3)
+            return Focused(*[self.images(pictures)] * 2)
         config, vision = self.model.config.vision_config, self.model.vision_model
         side = config.image_size // config.patch_size
         patches = torch.stack([functional.adaptive_avg_pool2d(one[None], side).flatten() for one in focus])
@@ -150,15 +129,12 @@ class Encoder:
         mask = bias.repeat_interleave(config.num_attention_heads, 0)[:, None].to(self.device, self.dtype)
         output = vision(**self._pixels(pictures).to(self.device))
 
-        def pooled(own_attention: int) -> Tensor:
-            def steer(_: nn.Module, args: tuple[Tensor, ...], kwargs: dict[str, Any]) -> Any:
-                probe, keys, values = args
-                return (probe, own_attention * keys, values), kwargs | {"attn_mask": mask}
+        def steer(_: nn.Module, args: tuple[Tensor, ...], kwargs: dict[str, Any]) -> Any:
+            probe, keys, values = args
+            return (probe, torch.zeros_like(keys) if alone else keys, values), kwargs | {"attn_mask": mask}
 
-            with vision.head.attention.register_forward_pre_hook(steer, with_kwargs=True):
-                return _unit(vision.head(output.last_hidden_state))
-
-        return Focused(_unit(output.pooler_output), pooled(1), pooled(0))
+        with vision.head.attention.register_forward_pre_hook(steer, with_kwargs=True):
+            return Focused(_unit(output.pooler_output), _unit(vision.head(output.last_hidden_state)))
 
     def texts(self, texts: Sequence[str], doing: str = "Reading texts") -> Tensor:
         known = _read_cache(self.cache)

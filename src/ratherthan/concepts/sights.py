@@ -69,9 +69,9 @@ def _look(catalogue: Catalogue, encoder: Encoder, channels: Channels, examples: 
                 focus.append(inside[box[1] : box[3], box[0] : box[2]])
     if len(pictures) < 2 * _FEWEST_CROPS:
         return None
-    seen = encoder.focused(pictures, focus)
+    close, wide = encoder.focused(pictures[::2], focus[::2], alone=True), encoder.focused(pictures[1::2], focus[1::2])
     ((label, _),) = Counter(table.labels[table.places(indices)].tolist()).most_common(1)
-    crops, spot = (seen.plain[::2] + seen.steered[1::2]) / 2, seen.spot[::2].mean(0)
+    crops, spot = (close.plain + wide.steered) / 2, close.steered.mean(0)
     return Sight(crops, spot, label, _in_two_places(maps[:, 0], examples))
 
 

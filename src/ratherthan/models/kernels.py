@@ -2,7 +2,7 @@
 
 import platform
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import torch
 from torch import Tensor
@@ -14,8 +14,17 @@ from ratherthan.models.graph import Batch, Graph, Node
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine().lower() in ("x86_64", "amd64")
 
 
-def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, relu: bool = False) -> Tensor:
-    return cast(Tensor, torch.ops.mkldnn._linear_pointwise(x, weight, bias, "relu" if relu else "none", [], ""))
+def onednn_linear(
+    x: Tensor, weight: Tensor, bias: Tensor | None = None, *, then: Literal["none", "relu", "gelu"] = "none"
+) -> Tensor:
+    """A dense layer and its activation in one pass. GELU is the tanh approximation."""
+    algorithm = "tanh" if then == "gelu" else ""
+    return cast(Tensor, torch.ops.mkldnn._linear_pointwise(x, weight, bias, then, [], algorithm))
+
+
+def packed(weight: Tensor) -> Tensor:
+    """The weight in the layout that `onednn_linear` would otherwise make at every call."""
+    return cast(Tensor, torch.ops.mkldnn._reorder_linear_weight(weight, 256))
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ratherthan.models.kernels import onednn_linear
+from ratherthan.models.kernels import onednn_linear, packed
 
 _INPUT = torch.tensor(
     [
@@ -26,7 +26,7 @@ _BIAS_POINT = 7
 def winograd_kernels(weight: Tensor) -> list[Tensor]:
     """A matrix for each of a tile's 36 points, from `(out, in, 3, 3)`."""
     points = onednn_linear(_KERNEL, weight.reshape(-1, 9))
-    return [torch.ops.mkldnn._reorder_linear_weight(point.view(weight.shape[:2]), 256) for point in points]
+    return [packed(point.view(weight.shape[:2])) for point in points]
 
 
 def winograd(x: Tensor, kernels: list[Tensor], bias: Tensor | None, *, relu: bool) -> Tensor:
@@ -40,7 +40,7 @@ def winograd(x: Tensor, kernels: list[Tensor], bias: Tensor | None, *, relu: boo
         onednn_linear(point, kernel, bias if number == _BIAS_POINT else None)
         for number, (point, kernel) in enumerate(zip(points, kernels, strict=True))
     ]
-    results = onednn_linear(_OUTPUT, torch.stack(products).view(36, -1).T, relu=relu)
+    results = onednn_linear(_OUTPUT, torch.stack(products).view(36, -1).T, then="relu" if relu else "none")
     image = (
         results.view(4, 4, count, rows, columns, -1).permute(2, 3, 0, 4, 1, 5).reshape(count, 4 * rows, 4 * columns, -1)
     )
