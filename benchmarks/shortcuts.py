@@ -13,6 +13,7 @@ from planting import MARKS, overlay, planted, with_splits
 from shortcut_models import SETTINGS, SIDE, model_for, pictures
 
 import ratherthan
+from ratherthan.images.batches import chunks
 from ratherthan.models.classifier import read_classifier
 from ratherthan.models.retraining import Recipe
 from ratherthan.studies.suppression.suppressing import suppress_concepts
@@ -24,7 +25,7 @@ HEADER = ["Setting", "Mark", "Without", "Moved", "Rank", "Picked", "Won back", "
 @torch.no_grad()
 def accuracy(model, pairs):
     preprocessing, right = model.preprocessing, 0
-    for batch in (pairs[start : start + 32] for start in range(0, len(pairs), 32)):
+    for batch in chunks(pairs, 32):
         (logits,) = model.graph(preprocessing.inputs([preprocessing.pixels(image) for image, _ in batch]))
         right += sum(model.classes[chosen] == label for chosen, (_, label) in zip(logits.argmax(1), batch, strict=True))
     return 100 * right / len(pairs)
@@ -56,16 +57,8 @@ def audited(name, mark):
 def suppressed(gallery, images, ids, *, only_zeroed=False):
     """As `suppress` does it by default, or with the head trained again on the unaltered images."""
     labels = torch.tensor([gallery.class_number(label) for label in images.labels()])
-    concepts, recipe = gallery.catalogue.concepts(ids), Recipe(all_layers=False, epochs=20, seed=0, device=CPU)
-    return suppress_concepts(
-        gallery.catalogue,
-        images,
-        labels,
-        concepts,
-        recipe,
-        transplant=not only_zeroed,
-        may_train_features=not only_zeroed,
-    )
+    concepts, recipe = gallery.catalogue.concepts(ids), Recipe("head" if only_zeroed else "best", 20, 0, CPU)
+    return suppress_concepts(gallery.catalogue, images, labels, concepts, recipe, transplant=not only_zeroed)
 
 
 def planted_row(name, mark):

@@ -176,18 +176,17 @@ def test_features_are_trained_too_unless_that_is_forbidden_or_slow(gallery, tmp_
     recipes, retrain = [], suppressing.retrain
     monkeypatch.setattr(suppressing, "retrain", lambda *args: recipes.append(args[-1]) or retrain(*args))
 
-    def trains_features(**options):
+    def layers(**options):
         ratherthan.suppress(gallery, drawings(16), [0], out=tmp_path / "new", overwrite=True, epochs=1, **options)
-        return recipes[-1].all_layers
+        return recipes[-1].layers
 
-    assert trains_features()
-    assert not trains_features(all_layers=False)
+    assert layers() == "best"
+    assert layers(all_layers=False) == "head"
     assert "--all-layers" not in capsys.readouterr().err
     monkeypatch.setattr(suppressing, "_OPERATIONS", 1e6)
-    assert not trains_features()
+    assert layers() == "head"
     assert "add --all-layers" in capsys.readouterr().err
-    assert trains_features(all_layers=True)
-    assert [recipe.if_better for recipe in recipes] == [True, False, False, False]
+    assert layers(all_layers=True) == "all"
 
 
 def test_the_command_is_seeded_and_takes_the_concepts_marked_as_spurious(own_gallery, image_folder, tmp_path, capsys):

@@ -120,7 +120,10 @@ def suppress(
     By default the features are trained too if that takes a few minutes at most. `all_layers` decides it.
     """
     opened, found, folder = _opened(gallery), read_images(images), Path(out).expanduser()
-    chosen, recipe = _chosen(opened, concepts), Recipe(bool(all_layers), epochs, seed, opened.store.device)
+    chosen = _chosen(opened, concepts)
+    recipe = Recipe(
+        "best" if all_layers is None else "all" if all_layers else "head", epochs, seed, opened.store.device
+    )
     _check_model_output(opened, folder, overwrite)
     with torch.inference_mode(False), torch.enable_grad():
         original = opened.store.classifier
@@ -128,8 +131,6 @@ def suppress(
             raise RatherthanError("This model cannot be stored without its code. Train it yourself, then index it.")
         find = original.class_index(class_map).find
         labels = torch.tensor([find(label) for label in found.labels()])
-        model, outcome = suppress_concepts(
-            opened.catalogue, found, labels, chosen, recipe, may_train_features=all_layers is None
-        )
+        model, outcome = suppress_concepts(opened.catalogue, found, labels, chosen, recipe)
     save_classifier(model, folder)
     return Suppression(**vars(outcome), model=folder)

@@ -31,7 +31,7 @@ def finetune(
 ) -> Training:
     """Give the model a new head for the images' classes, and write it to the folder `out`."""
     found, folder = read_images(images), Path(out).expanduser()
-    recipe = Recipe(all_layers, epochs, seed, pick_device(device))
+    recipe = Recipe("all" if all_layers else "head", epochs, seed, pick_device(device))
     names = class_names(found.labels(), options.pop("classes", None))
     check_output(folder, marker=MANIFEST, overwrite=overwrite)
     with torch.inference_mode(False), torch.enable_grad():

@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -25,15 +26,14 @@ from ratherthan.models.training import ALL_LAYERS, DENSE_LAYERS, Examples, fit_l
 class Recipe:
     """`masks` holds, for some weights, a factor of 0 for each entry that is zero and has to stay so.
 
-    With `if_better`, trained features are kept only if they validate better than the fitted last layer alone.
+    The `layers` "best" are all of them, if that validates better than the fitted last layer alone.
     """
 
-    all_layers: bool
+    layers: Literal["head", "all", "best"]
     epochs: int
     seed: int
     device: torch.device
     masks: Mapping[str, Tensor] = field(default_factory=dict)
-    if_better: bool = False
 
     def __post_init__(self) -> None:
         if self.epochs < 0:
@@ -81,7 +81,7 @@ def retrain(
     `labels` is `(N,)`, and `split` divides the positions of the readable images. If they cover only some of the
     model's classes, nothing changes but those classes' rows of the last layer.
     """
-    cut, device = _classifier_inputs(model.graph), recipe.device
+    cut, device, all_layers = _classifier_inputs(model.graph), recipe.device, recipe.layers != "head"
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, full_precision(device):
         features, readable = cached_features(model, pixels, len(labels), cut, Path(scratch), device)
         splits = split(readable)
@@ -100,18 +100,18 @@ def retrain(
 
         masks = {name: mask.to(device) for name, mask in recipe.masks.items()}
         graph = _fitted(model.graph.to(device), cut, cached(splits.train), cached(splits.validation), masks)
-        part = graph if recipe.all_layers else graph.between(cut, graph.outputs)
-        training, validation, test = map(from_pixels if recipe.all_layers else cached, splits)
+        part = graph if all_layers else graph.between(cut, graph.outputs)
+        training, validation, test = map(from_pixels if all_layers else cached, splits)
         weights, epoch = train(
             part,
             trainable(part),
             training,
             validation,
-            pace=ALL_LAYERS if recipe.all_layers else DENSE_LAYERS,
+            pace=ALL_LAYERS if all_layers else DENSE_LAYERS,
             epochs=recipe.epochs if len(training.labels.unique()) == len(model.classes) else 0,
             seed=recipe.seed,
             masks=masks,
-            must_move=recipe.all_layers and not recipe.if_better,
+            must_move=recipe.layers == "all",
         )
         part = tuned(replace(part, weights={**part.weights, **weights}))
 

@@ -91,7 +91,7 @@ def _covered(model: Classifier, labels: Tensor, recipe: Recipe) -> dict[int, str
     check_two_classes([*covered.values()])
     if len(covered) < len(model.classes):
         share = f"The images cover {len(covered)} of the model's {len(model.classes)} classes"
-        if recipe.all_layers:
+        if recipe.layers == "all":
             raise RatherthanError(f"{share}, so --all-layers would spoil the others. Leave it out, or add them.")
         note(f"{share}. The others lose these concepts too, but are neither trained again nor measured.")
     return covered
@@ -106,8 +106,8 @@ def _affordable(model: Classifier, examples: int, recipe: Recipe) -> Recipe:
     epochs = int(budget / (3 * examples * max(counter.get_total_flops(), 1)))
     if epochs < _FEWEST_EPOCHS:
         note("Only the head is trained, to save time. If the features were trained on these images, add --all-layers.")
-        return recipe
-    return replace(recipe, all_layers=True, if_better=True, epochs=min(epochs, recipe.epochs))
+        return replace(recipe, layers="head")
+    return replace(recipe, epochs=min(epochs, recipe.epochs))
 
 
 def suppress_concepts(
@@ -118,7 +118,6 @@ def suppress_concepts(
     recipe: Recipe,
     *,
     transplant: bool = True,
-    may_train_features: bool = False,
 ) -> tuple[Classifier, Outcome]:
     """A new classifier. Without `transplant` it is trained on the images as they are."""
     model, layer = catalogue.store.classifier, catalogue.store.manifest.layer
@@ -144,7 +143,9 @@ def suppress_concepts(
     parts = [plan(splits.train, wheres, random), plan(splits.validation, wheres, random), plan(splits.test, [], random)]
     examples = [example for part in parts for example in part]
     owners = [number for number, part in enumerate(parts) for _ in part]
-    if may_train_features and len(covered) == len(model.classes):
+    if len(covered) < len(model.classes):
+        recipe = replace(recipe, layers="head")
+    elif recipe.layers == "best":
         recipe = _affordable(model, len(parts[0]), recipe)
     trained, training = retrain(
         replace(model, graph=silenced(model.graph, masks)),
