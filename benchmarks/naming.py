@@ -93,9 +93,26 @@ def baselines(gallery, encoder, groups):
     return {method: [terms[best].text for best in score.argmax(1)] for method, score in scores.items()}
 
 
-def measure(gallery, encoder, judgements):
+def sights_and_namer(gallery, encoder):
     sights = look_at(gallery.catalogue, encoder, gallery.catalogue.channels())
-    ours = naming.propose(gallery.store, encoder, [*sights.values()], usual_sight([*sights.values()]), ())
+    return sights, naming.Namer(gallery.store, encoder, [*sights.values()], usual_sight([*sights.values()]))
+
+
+def is_right(name, right):
+    """A name of two parts is right only if both are."""
+    return name in right or set(name.split(" and ")) <= set(right)
+
+
+def count_mentions(gallery):
+    """How often each concept's channels stand in the explanations of some of the gallery's images."""
+    indices = gallery.store.table.indices.tolist()
+    explanations = gallery.explain_each(indices[:: len(indices) // EXPLAINED])
+    return Counter(reason.concept.channels for why in explanations for reason in why.contrast.reasons)
+
+
+def measure(gallery, encoder, judgements):
+    sights, namer = sights_and_namer(gallery, encoder)
+    ours = [*map(namer.name, sights.values())]
     methods = {"ours": [name.text for name in ours], **baselines(gallery, encoder, [*sights])}
     shown = {channels for channels, name in zip(sights, ours, strict=True) if if_confident(name)}
     counts = Counter()
@@ -104,14 +121,10 @@ def measure(gallery, encoder, judgements):
             continue
         counts.update({"judged": 1, "shown": channels in shown})
         for method, names in methods.items():
-            # A name of two parts is right only if both are.
-            if names[place] in right or set(names[place].split(" and ")) <= set(right):
+            if is_right(names[place], right):
                 counts.update({method: 1, "shown right" if method == "ours" else f"{method} shown": channels in shown})
         print(f"{names_line(methods, place)} ({ours[place].confidence}); judged: {right}", file=sys.stderr)
-    indices = gallery.store.table.indices.tolist()
-    explanations = gallery.explain_each(indices[:: len(indices) // EXPLAINED])
-    mentions = Counter(reason.concept.channels for why in explanations for reason in why.contrast.reasons)
-    for channels, times in mentions.items():
+    for channels, times in count_mentions(gallery).items():
         named = channels in shown
         counts.update({"used": 1, "used named": named, "mentions": times, "mentions named": times * named})
     return counts

@@ -196,7 +196,7 @@ class Matching:
         """For concepts whose crops show those words, and all of them porcelain."""
         crops = torch.tensor([[(word == "porcelain") / 2 + one.get(word, 0) for word in self.words] for one in shown])
         seen = [sights.Sight(crop.expand(6, -1), crop, 0) for crop in crops]
-        names = naming.propose(store, self, seen, sights.usual_sight(seen), own)
+        names = map(naming.Namer(store, self, seen, sights.usual_sight(seen), own).name, seen)
         return [name and name.text for name in map(if_confident, names)]
 
 

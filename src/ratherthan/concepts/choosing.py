@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from itertools import combinations
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,12 +11,7 @@ from torch import Tensor
 from ratherthan.concepts.names import Name
 from ratherthan.concepts.vocabulary import PARTS, Term
 
-# A score is the log of a term's odds against no name at all. The weights turn the naming model's logits into
-# scores, and were fitted as docs/concepts.md describes.
 LEAST_CONFIDENCE = 0.4
-_PART, _LOOK, _USUAL = 2.7, 1.95, 0.85
-_ALONE, _USUAL_ALONE, _BEST_ALONE = 1.35, 0.65, 0.95
-_PART_OFFSET, _LOOK_OFFSET = 5.55, 4.55
 # A concept's spot is a background if one has this share of the belief in all looks.
 _SPOT, _USUAL_SPOT, _SURE_BACKGROUND = 2.5, 1.5, 0.8
 # Two parts are named if together they score so much more than the best single term, and are this sure.
@@ -32,24 +28,40 @@ def without_classes(terms: Iterable[Term], classes: Iterable[str]) -> list[Term]
     return [term for term in terms if _stem(term.text) not in taken]
 
 
-def scores_alone(logits: Tensor, usual: Tensor) -> Tensor:
-    """From `logits (crops, looks)` with no subject in the prompt, and those `(looks,)` of the gallery's usual crop.
+class Weights(NamedTuple):
+    """They turn the naming model's logits into scores: the log of a term's odds against no name at all.
 
-    A term loses what it has everywhere, or every concept would get the word for the whole domain. And some look
-    fits any crop, so the best one's lead says less than a part's.
+    docs/concepts.md describes the fit.
     """
-    logits, usual = logits - logits.mean(1, keepdim=True), usual - usual.mean()
-    return _ALONE * logits - _USUAL_ALONE * usual - _BEST_ALONE * logits.mean(0).max()
+
+    part: float = 2.7
+    look: float = 1.95
+    usual: float = 0.85
+    alone: float = 1.35
+    usual_alone: float = 0.65
+    best_alone: float = 0.95
+    part_offset: float = 5.55
+    look_offset: float = 4.55
+
+    def scores_alone(self, logits: Tensor, usual: Tensor) -> Tensor:
+        """From `logits (crops, looks)` with no subject in the prompt, and those `(looks,)` of the usual crop.
+
+        A term loses what it has everywhere, or every concept would get the word for the whole domain. And some
+        look fits any crop, so the best one's lead says less than a part's.
+        """
+        logits, usual = logits - logits.mean(1, keepdim=True), usual - usual.mean()
+        return self.alone * logits - self.usual_alone * usual - self.best_alone * logits.mean(0).max()
+
+    def part_scores(self, logits: Tensor, usual: Tensor) -> Tensor:
+        """From logits in a family's prompts, less the mean of that family's parts."""
+        return self.part * logits - self.usual * usual - self.part_offset
+
+    def look_scores(self, logits: Tensor, usual: Tensor, alone: Tensor) -> Tensor:
+        """From logits like those of `part_scores`, and the same looks' `scores_alone`."""
+        return self.look * logits - self.usual * usual + alone - self.look_offset
 
 
-def part_scores(logits: Tensor, usual: Tensor) -> Tensor:
-    """From logits in a family's prompts, less the mean of that family's parts."""
-    return _PART * logits - _USUAL * usual - _PART_OFFSET
-
-
-def look_scores(logits: Tensor, usual: Tensor, alone: Tensor) -> Tensor:
-    """From logits like those of `part_scores`, and the same looks' `scores_alone`."""
-    return _LOOK * logits - _USUAL * usual + alone - _LOOK_OFFSET
+FITTED = Weights()
 
 
 def background(looks: Sequence[Term], spot: Tensor, usual: Tensor) -> Name | None:

@@ -7,15 +7,7 @@ import torch
 from torch import Tensor
 
 from ratherthan.concepts.catalogue import Catalogue
-from ratherthan.concepts.choosing import (
-    background,
-    best_name,
-    if_confident,
-    look_scores,
-    part_scores,
-    scores_alone,
-    without_classes,
-)
+from ratherthan.concepts.choosing import FITTED, Weights, background, best_name, if_confident, without_classes
 from ratherthan.concepts.encoder import Encoder
 from ratherthan.concepts.groups import Channels
 from ratherthan.concepts.names import Name, Recipe
@@ -70,45 +62,54 @@ def _in_context(encoder: Encoder, family: Family, others: Iterable[Term]) -> dic
     return dict(zip(terms, texts - texts[: len(family.parts)].mean(0), strict=True))
 
 
-def _shortlist(looks: Sequence[Term], alone: Tensor) -> dict[Term, Tensor]:
-    """The best looks with their scores `(crops,)`, from `alone (crops, looks)`."""
-    order = alone.mean(0).argsort(descending=True).tolist()
-    own = [place for place in order if looks[place].kind == OWN]
-    return {looks[place]: alone[:, place] for place in (*order[:_SHORTLIST], *own[:_OWN_SHORTLIST])}
+class Namer:
+    """Reads the terms that may name those sights. A name is a part, or a look: a term of any other kind."""
 
+    def __init__(
+        self, store: Store, encoder: Encoder, sights: Sequence[Sight], usual: Tensor, own: Sequence[Term] = ()
+    ) -> None:
+        self._allowed = dict.fromkeys(candidate_terms(store, own))
+        self._looks = [term for term in self._allowed if term.kind != PARTS]
+        self._usual_crop, self._usual_spot = usual
+        prompts = [f"close-up of {term.phrase}" for term in self._looks]
+        (self._alone,) = _texts(encoder, [prompts], "Reading the vocabulary")
 
-def propose(store: Store, encoder: Encoder, sights: Sequence[Sight], usual: Tensor, own: Sequence[Term]) -> list[Name]:
-    """The best name for each concept, however unsure. It is a part, or a look: a term of any other kind."""
-    allowed = dict.fromkeys(candidate_terms(store, own))
-    looks, (usual_crop, usual_spot) = [term for term in allowed if term.kind != PARTS], usual
-    (alone,) = _texts(encoder, [[f"close-up of {term.phrase}" for term in looks]], "Reading the vocabulary")
-    shortlists = [_shortlist(looks, scores_alone(sight.crops @ alone.T, alone @ usual_crop)) for sight in sights]
+        labels = sorted({sight.label for sight in sights})
+        wholes = torch.stack([whole_class(store, encoder, label) for label in labels])
+        self._families = dict(zip(labels, _families_of(encoder, wholes), strict=True))
+        asked = defaultdict[Family, list[Term]](list)
+        for sight in sights:
+            for family in self._families[sight.label]:
+                asked[family] += self._shortlist(sight)
+        self._in_context = {family: _in_context(encoder, family, terms) for family, terms in asked.items()}
 
-    labels = sorted({sight.label for sight in sights})
-    wholes = torch.stack([whole_class(store, encoder, label) for label in labels])
-    fitting = dict(zip(labels, _families_of(encoder, wholes), strict=True))
-    asked = defaultdict[Family, list[Term]](list)
-    for sight, shortlist in zip(sights, shortlists, strict=True):
-        for family in fitting[sight.label]:
-            asked[family] += shortlist
-    texts = {family: _in_context(encoder, family, terms) for family, terms in asked.items()}
+    def _scores_alone(self, sight: Sight, weights: Weights) -> Tensor:
+        return weights.scores_alone(sight.crops @ self._alone.T, self._alone @ self._usual_crop)
 
-    def name(sight: Sight, shortlist: dict[Term, Tensor]) -> Name:
-        rivals, columns = list[Term](), list[Tensor]()
-        for family, odds in fitting[sight.label].items():
+    def _shortlist(self, sight: Sight) -> dict[Term, int]:
+        """The best looks, with their places among all."""
+        order = self._scores_alone(sight, FITTED).mean(0).argsort(descending=True).tolist()
+        own = [place for place in order if self._looks[place].kind == OWN]
+        return {self._looks[place]: place for place in (*order[:_SHORTLIST], *own[:_OWN_SHORTLIST])}
+
+    def rivals(self, sight: Sight, weights: Weights) -> tuple[list[Term], Tensor]:
+        """The terms that compete, whatever the weights, and their scores `(crops, terms)`."""
+        terms, columns, looks = list[Term](), list[Tensor](), self._shortlist(sight)
+        alone = self._scores_alone(sight, weights)[:, [*looks.values()]]
+        for family, odds in self._families[sight.label].items():
             # A user's term may be a part as well as a look.
-            parts = [term for term in (*family.parts, *shortlist) if term in allowed and term.kind in (PARTS, OWN)]
-            of_parts, of_looks = (torch.stack([texts[family][term] for term in some]) for some in (parts, shortlist))
-            known = torch.stack([*shortlist.values()], 1)
-            rivals += [*parts, *shortlist]
-            columns.append(part_scores(sight.crops @ of_parts.T, of_parts @ usual_crop) + odds)
-            columns.append(look_scores(sight.crops @ of_looks.T, of_looks @ usual_crop, known) + odds)
-        return best_name(rivals, torch.cat(columns, 1), in_two_places=sight.in_two_places)
+            parts = [term for term in (*family.parts, *looks) if term in self._allowed and term.kind in (PARTS, OWN)]
+            texts = self._in_context[family]
+            of_parts, of_looks = (torch.stack([texts[term] for term in some]) for some in (parts, looks))
+            terms += [*parts, *looks]
+            columns.append(weights.part_scores(sight.crops @ of_parts.T, of_parts @ self._usual_crop) + odds)
+            columns.append(weights.look_scores(sight.crops @ of_looks.T, of_looks @ self._usual_crop, alone) + odds)
+        return terms, torch.cat(columns, 1)
 
-    return [
-        background(looks, alone @ sight.spot, alone @ usual_spot) or name(sight, shortlist)
-        for sight, shortlist in zip(sights, shortlists, strict=True)
-    ]
+    def name(self, sight: Sight, weights: Weights = FITTED) -> Name:
+        """The best name, however unsure."""
+        behind = background(self._looks, self._alone @ sight.spot, self._alone @ self._usual_spot)
+        return behind or best_name(*self.rivals(sight, weights), in_two_places=sight.in_two_places)
 
 
 def name_concepts(catalogue: Catalogue, concepts: Sequence[Channels], recipe: Recipe) -> None:
@@ -121,7 +122,7 @@ def name_concepts(catalogue: Catalogue, concepts: Sequence[Channels], recipe: Re
     names: dict[Channels, Name | None] = dict.fromkeys(concepts)
     if shown := {channels: sights[channels] for channels in concepts if channels in sights}:
         usual = torch.tensor(stored).view(2, -1) if stored else usual_sight([*sights.values()])
-        proposed = propose(store, encoder, [*shown.values()], usual, recipe.terms)
-        names.update(zip(shown, map(if_confident, proposed), strict=True))
+        namer = Namer(store, encoder, [*shown.values()], usual, recipe.terms)
+        names.update({channels: if_confident(namer.name(sight)) for channels, sight in shown.items()})
         catalogue.names.set_usual_crop(seen_by, usual.flatten().tolist())
     catalogue.names.set_automatic(names, recipe if is_whole else None)
