@@ -26,7 +26,7 @@ def _pack(model: Any) -> None:
 
 
 def tune(model: Any, device: torch.device) -> torch.dtype:
-    """Choose the fastest arithmetic. bfloat16 keeps an embedding's cosine with the exact one above 0.999."""
+    """Choose the fastest arithmetic. In bfloat16, an embedding's cosine with the exact one is about 0.999."""
     is_cpu = device.type == "cpu"
     dtype = torch.bfloat16 if is_cpu and torch.cpu._is_avx512_bf16_supported() else torch.float32
     model.eval().requires_grad_(False).to(device, dtype)
