@@ -4,6 +4,7 @@ import shutil
 import struct
 import subprocess
 import sys
+import warnings
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -249,13 +250,34 @@ def test_limits_are_checked_before_any_pixel_is_read(tmp_path, monkeypatch):
         open_image(path)
 
 
-@pytest.mark.filterwarnings("error")
-def test_pillows_own_limit_neither_applies_nor_changes_across_threads(monkeypatch):
-    files = [encoded(PHOTO, kind) for kind in ("PNG", "TIFF", "BMP")] * 20
+@pytest.mark.parametrize("action", ["ignore", "error"])
+@pytest.mark.parametrize("limit", [400, 900], ids=["far past", "just past"])
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF"])
+def test_a_refusal_states_the_limit_whoever_notices_first(kind, limit, action, monkeypatch):
+    file = encoded(PHOTO, kind)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
-    with ThreadPoolExecutor(4) as pool:
-        assert all(np.array_equal(seen, PHOTO) for seen in pool.map(pixels, files))
+    monkeypatch.setattr(decode, "MAX_PIXELS", limit)
+    with warnings.catch_warnings(action=action), pytest.raises(ImageTooLarge, match=f"limit is {limit}"):
+        open_image(file)
     assert Image.MAX_IMAGE_PIXELS == 100
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("limit", [100, 900, None])
+def test_pillows_own_limit_neither_applies_nor_changes_across_threads(limit, monkeypatch):
+    files = [encoded(PHOTO, kind) for kind in ("JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP")] * 20
+    expected = [np.asarray(Image.open(io.BytesIO(file))) for file in files]
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", limit)
+    with ThreadPoolExecutor(4) as pool:
+        assert all(map(np.array_equal, pool.map(pixels, files), expected))
+    assert limit == Image.MAX_IMAGE_PIXELS
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF"])
+def test_the_result_is_usable_without_its_file_or_metadata(kind):
+    seen = open_image(encoded(Image.new("RGB", (8, 8), "white"), kind, icc_profile=SRGB))
+    assert seen.info == {}
+    assert np.asarray(seen.resize((2, 2))).min() >= 254
 
 
 def test_reading_inputs_imports_no_heavy_library():

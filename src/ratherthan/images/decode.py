@@ -4,7 +4,6 @@ import io
 import os
 import stat
 import struct
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -15,6 +14,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageFile
 
 from ratherthan.errors import RatherthanError
+from ratherthan.images.pillow_limit import pillow_allowing
 
 MAX_PIXELS = 250_000_000  # The largest phone cameras make 200 million.
 MAX_BYTES = 2 * 1024**3  # Room for that many pixels in an uncompressed 16-bit TIFF.
@@ -38,7 +38,6 @@ _TURNS = {
 }
 # What Pillow and its codecs raise for damaged data.
 _DAMAGE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, LookupError, TypeError, struct.error)
-_pillow_limit = threading.Lock()
 
 
 class UnreadableImage(RatherthanError):
@@ -73,7 +72,9 @@ def open_image(
             return _as_seen(image, owned=True)
     except UnreadableImage:
         raise
-    except (MemoryError, Image.DecompressionBombError) as error:
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
+        raise ImageTooLarge(f"{name!r} has too many pixels: the limit is {MAX_PIXELS:,}. Scale it down.") from error
+    except MemoryError as error:
         raise ImageTooLarge(f"{name!r} is too large to decode here. Scale it down.") from error
     except _DAMAGE as error:
         cause = " ".join(str(error).split()).rstrip(".") or type(error).__name__
@@ -124,12 +125,13 @@ def _check_pixels(image: Image.Image, name: str) -> None:
 
 
 def _read_header(stream: IO[bytes], name: str) -> ImageFile.ImageFile:
-    """Like `Image.open`, but without its pixel limit, which is global and below what phones make."""
+    """Like `Image.open`, but with our pixel limit, and without registering the HEIF reader for the whole process."""
     prefix = stream.read(32)
     stream.seek(0)
     for reader in _readers(prefix):
         try:
-            return reader(stream, "")
+            with pillow_allowing(MAX_PIXELS):
+                return reader(stream, "")
         except SyntaxError:
             # AVIF and HEIF share a signature, so the next reader may yet succeed.
             stream.seek(0)
@@ -155,33 +157,18 @@ def _readers(prefix: bytes) -> Iterator[Callable[[IO[bytes], str], ImageFile.Ima
 def _as_seen(image: Image.Image, *, owned: bool) -> Image.Image:
     """Only an `owned` image may be changed or closed. At most two full-size copies exist at once."""
     key = _transparent_colour(image)
-    _load(image)
+    with pillow_allowing(2 * image.width * image.height):  # An AVIF frame gets half of the limit.
+        image.load()
     turn = _turn(image)  # After loading, which turns a TIFF by itself.
     seen = _to_srgb(image, key, in_place=owned)
     if owned and seen is not image:
         image.close()
     if turn is not None:
         seen = seen.transpose(turn)
-    elif seen is image and not owned:
+    elif seen is image and (not owned or image.format == "WEBP"):  # WebP's reader fails without its `info`.
         seen = image.copy()
     seen.info = {}
     return seen
-
-
-def _load(image: Image.Image) -> None:
-    if image.format != "TIFF":
-        image.load()
-        return
-    # TIFF alone checks Pillow's limit again as it loads, so a large one needs it raised meanwhile.
-    with _pillow_limit:
-        limit = Image.MAX_IMAGE_PIXELS
-        if limit is not None and image.width * image.height > limit:
-            Image.MAX_IMAGE_PIXELS = MAX_PIXELS
-            try:
-                image.load()
-            finally:
-                Image.MAX_IMAGE_PIXELS = limit
-    image.load()
 
 
 def _turn(image: Image.Image) -> Image.Transpose | None:
