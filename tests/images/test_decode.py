@@ -20,6 +20,7 @@ from ratherthan.images.decode import IMAGE_SUFFIXES, ImageTooLarge, UnreadableIm
 
 FORMATS = Path(__file__).parents[3] / "shared" / "data" / "formats"
 REAL_FILES = sorted(path for path in FORMATS.rglob("*") if path.suffix in IMAGE_SUFFIXES)
+KINDS = ["JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF"]
 SYSTEM_PROFILES = Path("/usr/share/color/icc/ghostscript")
 SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 PHOTO = np.random.default_rng(0).integers(0, 256, (24, 40, 3), dtype=np.uint8)
@@ -229,7 +230,7 @@ def test_mistakes_name_the_file_and_the_cause(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF"])
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_file_cut_anywhere_is_refused_or_whole(kind):
     whole = encoded(PHOTO, kind)
     for length in range(1, len(whole), len(whole) // 40):
@@ -252,7 +253,7 @@ def test_limits_are_checked_before_any_pixel_is_read(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("action", ["ignore", "error"])
 @pytest.mark.parametrize("limit", [400, 900], ids=["far past", "just past"])
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF"])
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_refusal_states_the_limit_whoever_notices_first(kind, limit, action, monkeypatch):
     file = encoded(PHOTO, kind)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
@@ -273,7 +274,7 @@ def test_pillows_own_limit_neither_applies_nor_changes_across_threads(limit, mon
     assert limit == Image.MAX_IMAGE_PIXELS
 
 
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF"])
+@pytest.mark.parametrize("kind", KINDS)
 def test_the_result_is_usable_without_its_file_or_metadata(kind):
     seen = open_image(encoded(Image.new("RGB", (8, 8), "white"), kind, icc_profile=SRGB))
     assert seen.info == {}
