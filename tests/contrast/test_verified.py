@@ -84,8 +84,9 @@ def test_the_sentence_is_true(cases, small_model):
             here, there = activity[:, list(reason.concept.channels)].mean((1, 2, 3)).tolist()
             assert (reason.side == "contains") == (here > there)
             assert not reason.nearly_absent or min(here, there) < 0.21 * max(here, there)
-        assert ("does not contain" in why.sentence) == any(reason.nearly_absent for reason in why.lacks)
-        assert ("shows more of" in why.sentence) == any(not reason.nearly_absent for reason in why.contains)
+        said = {(reason.side, reason.nearly_absent) for reason in why.contrast.reasons if reason.role == "reason"}
+        assert ("does not contain" in why.sentence) == (("lacks", True) in said)
+        assert ("shows more of" in why.sentence) == (("contains", False) in said)
 
 
 def test_a_batch_explains_as_single_calls_do(cases, gallery):

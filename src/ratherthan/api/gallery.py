@@ -2,11 +2,11 @@
 
 import operator
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import SupportsIndex, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
 import torch
 from torch import Tensor
@@ -15,7 +15,7 @@ from ratherthan.api.concepts import Concepts
 from ratherthan.api.explanation import Explanation
 from ratherthan.concepts.catalogue import Catalogue, Kind
 from ratherthan.contrast.explaining import Settings, explain_pair
-from ratherthan.contrast.pairs import Query, make_pair, run_queries, stored_queries
+from ratherthan.contrast.pairs import NotFinite, Query, make_pair, run_queries, stored_queries
 from ratherthan.contrast.result import Method
 from ratherthan.contrast.views import DEFAULT_VIEWS
 from ratherthan.errors import RatherthanError
@@ -104,11 +104,18 @@ class Gallery:
         donor = None if chosen is None else self._donor(chosen)
         views = options.get("views", DEFAULT_VIEWS) if settings.method == "verified" else 0
         remaining = iter(images)
-        for batch in decoded(self._read, iter(lambda: list(islice(remaining, _QUERIES_AT_ONCE)), [])):
-            good = [item for item in batch if not isinstance(item, Exception)]
-            queries = iter(run_queries(self.store, [p for p, _ in good], [n for _, n in good], views) if good else ())
+        for batch in decoded(self._read_or_error, iter(lambda: list(islice(remaining, _QUERIES_AT_ONCE)), [])):
+            queries = iter(self._queries([item for item in batch if not isinstance(item, Exception)], views))
             for item in batch:
-                yield item if isinstance(item, Exception) else self._outcome(next(queries), foil, donor, settings)
+                query = item if isinstance(item, Exception) else next(queries)
+                yield query if isinstance(query, Exception) else self._outcome(query, foil, donor, settings)
+
+    def _queries(self, images: Sequence[tuple[Tensor, str | None]], views: int) -> Sequence[Query | RatherthanError]:
+        try:
+            return run_queries(self.store, [p for p, _ in images], [n for _, n in images], views) if images else []
+        except NotFinite as error:
+            # One at a time, to find whose fault it is.
+            return [error] if len(images) == 1 else [self._queries([image], views)[0] for image in images]
 
     def _outcome(
         self, query: Query, foil: int | None, donor: Query | None, settings: Settings
@@ -119,22 +126,31 @@ class Gallery:
         except RatherthanError as error:
             return error
 
+    def _read_or_error(self, image: ImageLike | int) -> tuple[Tensor, str | None] | RatherthanError:
+        try:
+            return self._read(image)
+        except RatherthanError as error:
+            return error
+
     def _read(self, image: ImageLike | int) -> tuple[Tensor, str | None]:
-        if _is_index(image):
-            index = [operator.index(image)]  # type: ignore[arg-type]
-            return self.store.table.pixels(index)[0], self.store.table.paths(index)[0]
+        if (index := _as_index(image)) is not None:
+            return self.store.table.pixels([index])[0], self.store.table.paths([index])[0]
         name = os.fspath(image) if isinstance(image, str | os.PathLike) else None
         return self.store.preprocessing.pixels(image), name  # type: ignore[arg-type]
 
     def _donor(self, image: ImageLike | int) -> Query:
-        if _is_index(image):
-            return stored_queries(self.store, [operator.index(image)])[0]  # type: ignore[arg-type]
+        if (index := _as_index(image)) is not None:
+            return stored_queries(self.store, [index])[0]
         pixels, name = self._read(image)
         return run_queries(self.store, [pixels], [name])[0]
 
 
-def _is_index(image: object) -> bool:
-    return isinstance(image, SupportsIndex) and not getattr(image, "ndim", 0)
+def _as_index(image: Any) -> int | None:
+    """Any sort of whole number, but not a truth value, nor an array that holds one number."""
+    try:
+        return None if isinstance(image, bool) or getattr(image, "ndim", 0) else operator.index(image)
+    except TypeError:
+        return None
 
 
 def load(

@@ -11,13 +11,13 @@ from ratherthan.concepts.catalogue import Catalogue, Kind
 from ratherthan.contrast import paper, sentence, verified
 from ratherthan.contrast.pairs import Pair, Query
 from ratherthan.contrast.result import Contrast, Difference, Method, Reason, Side, Status
+from ratherthan.contrast.roles import LEAST_SHARE, swap_reasons
 from ratherthan.contrast.swaps import Swaps
 from ratherthan.contrast.views import VIEWS
+from ratherthan.contrast.wording import a_class
 from ratherthan.errors import RatherthanError
 from ratherthan.store.gallery import Store
 
-# An image "does not contain" a concept if it shows less than this part of what the other image shows.
-NEARLY_ABSENT = 0.2
 MOST_GROUPS = 16
 _MOST_UNVERIFIED = 5
 
@@ -80,7 +80,7 @@ def _by_paper(catalogue: Catalogue, pair: Pair, range: str) -> Contrast:
         for concept in catalogue.concepts(channels, "channels")
     ]
     contrast = _swapped(store, pair, swaps, "paper", reasons, ranges)
-    return replace(contrast, sentence=sentence.paper_sentence(contrast.fact, contrast.foil, contrast.reasons, range))
+    return replace(contrast, spans=sentence.paper_sentence(contrast.fact, contrast.foil, contrast.reasons, range))
 
 
 def _verified(catalogue: Catalogue, pair: Pair, donor: Query, settings: Settings) -> Contrast:
@@ -91,18 +91,12 @@ def _verified(catalogue: Catalogue, pair: Pair, donor: Query, settings: Settings
     )
     choice = verified.choose(swaps, channels, pair.foil, -float(verified.lag(donor.logits[0], pair.foil)), limit)
     concepts = catalogue.concepts(choice.ids, settings.kind)
-    shares = verified.margin_shares(swaps, [concept.channels for concept in concepts], pair.fact, pair.foil)
-    response = store.split.response(torch.cat([pair.query.state.activation[:1], donor.state.activation[:1]]))
-    reasons = []
-    for concept, share in zip(concepts, shares.tolist(), strict=True):
-        here, there = catalogue.groups.presence(response, concept.channels).mean(1).tolist()
-        absent = min(here, there) < NEARLY_ABSENT * max(here, there)
-        reasons.append(Reason(concept, "contains" if here > there else "lacks", share, absent, margin_after=None))
+    reasons = swap_reasons(swaps, catalogue.groups, concepts, choice, pair.fact, pair.foil)
     contrast = _swapped(store, pair, swaps, "verified", reasons)
     words = sentence.verified_sentence(
         contrast.fact, contrast.foil, contrast.reasons, flips=contrast.status == "verified"
     )
-    return replace(contrast, sentence=words, notes=(*_cautions(catalogue, pair, choice), *_view_notes(store, pair)))
+    return replace(contrast, spans=words, notes=(*_cautions(catalogue, pair, choice), *_view_notes(store, pair)))
 
 
 def _cautions(catalogue: Catalogue, pair: Pair, choice: verified.Choice) -> list[str]:
@@ -120,7 +114,7 @@ def _cautions(catalogue: Catalogue, pair: Pair, choice: verified.Choice) -> list
 def _view_notes(store: Store, pair: Pair) -> list[str]:
     predictions = pair.query.logits[1:].argmax(1).tolist()
     return [
-        f"The prediction is fragile: shown {view}, the image becomes {sentence.a_class(store.manifest.classes[found])}."
+        f"The prediction is fragile: shown {view}, the image becomes {a_class(store.manifest.classes[found])}."
         for view, found in zip(VIEWS, predictions, strict=False)
         if found != pair.fact
     ]
@@ -131,9 +125,10 @@ def _unverified(catalogue: Catalogue, pair: Pair, settings: Settings) -> Contras
     relevance = store.attribution.read(pair.query.state.take([0]), pair.fact, pair.foil).relevance[0].sum(0).cpu()
     shares = paper.shares(torch.stack([relevance[list(c)].sum() for c in catalogue.channels(settings.kind)]))
     best = shares.argsort(descending=True, stable=True)[: settings.max_concepts or _MOST_UNVERIFIED].tolist()
+    concepts = catalogue.concepts([id for id in best if shares[id] > 0], settings.kind)
     reasons = tuple(
-        Reason(concept, "contains", float(shares[concept.id]), nearly_absent=False, margin_after=None)
-        for concept in catalogue.concepts([id for id in best if shares[id] > 0], settings.kind)
+        Reason(concept, "contains", share, False, None, "reason" if share >= LEAST_SHARE else "minor")
+        for concept, share in zip(concepts, shares[best].tolist(), strict=False)
     )
     contrast = _contrast(store, pair, "verified", "unverified", reasons)
     note = (
@@ -141,7 +136,7 @@ def _unverified(catalogue: Catalogue, pair: Pair, settings: Settings) -> Contras
         "These are the concepts' shares of the evidence for the margin. --near-miss gives a counter-example."
     )
     words = sentence.unverified_sentence(contrast.fact, contrast.foil, reasons)
-    return replace(contrast, sentence=words, notes=(note, *_view_notes(store, pair)))
+    return replace(contrast, spans=words, notes=(note, *_view_notes(store, pair)))
 
 
 def _swapped(
@@ -153,7 +148,7 @@ def _swapped(
     ranges: Mapping[str, Difference] | None = None,
 ) -> Contrast:
     """The contrast with what the model says as the reasons are swapped, most relevant first."""
-    ordered = sentence.without_contradictions(sorted(reasons, key=lambda reason: -reason.relevance))
+    ordered = sorted(reasons, key=lambda reason: -reason.relevance)
     logits = swaps.logits(list(accumulate((reason.concept.channels for reason in ordered), initial=())))[:, 0]
     margins = (logits[:, pair.fact] - logits[:, pair.foil]).tolist()
     prediction = int(logits[-1].argmax())
@@ -180,5 +175,5 @@ def _contrast(store: Store, pair: Pair, method: Method, status: Status, reasons:
         prediction_after_swap=None,
         near_miss=pair.near_miss,
         reasons=reasons,
-        sentence="",
+        spans=(),
     )

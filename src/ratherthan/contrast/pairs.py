@@ -16,6 +16,10 @@ from ratherthan.store.gallery import Store
 from ratherthan.store.records import pixel_digest
 
 
+class NotFinite(RatherthanError):
+    """The model's output is NaN or infinite for an image of a batch."""
+
+
 @dataclass(frozen=True, eq=False)
 class Query:
     """An image that has been through the model. `state` and `logits` hold the image, then its views.
@@ -61,7 +65,7 @@ def run_queries(store: Store, pixels: Sequence[Tensor], names: Sequence[str | No
     state = store.split.trunk(with_views(store.preprocessing.inputs(pixels, store.device), views))
     logits, embeddings = (value.cpu() for value in store.split.finish(state))
     if not logits.isfinite().all():
-        raise RatherthanError("The model gives NaN or infinity on this image. Check its preprocessing.")
+        raise NotFinite("The model gives NaN or infinity on this image. Check its preprocessing.")
     queries = []
     for place, (image, name) in enumerate(zip(pixels, names, strict=True)):
         rows = list(range(place * (1 + views), (place + 1) * (1 + views)))

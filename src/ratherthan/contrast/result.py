@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from ratherthan.concepts.names import Concept
 
@@ -10,6 +10,17 @@ Method = Literal["verified", "paper"]
 Side = Literal["contains", "lacks"]
 # What the swap showed: it flips the decision, it does not, or there was no near miss to swap with.
 Status = Literal["verified", "partial", "unverified"]
+# Why a concept is listed. "reason": it supports the fact, by being more or less present. "differs": it supports the
+# fact, but not by its amount. The others are no reasons: the swap needs them against a third class or in a view, or
+# they have too small a share.
+Role = Literal["reason", "differs", "third_class", "view", "minor"]
+
+
+class Span(NamedTuple):
+    """A piece of a sentence. One that names a reason has that reason's side."""
+
+    text: str
+    side: Side | None = None
 
 
 @dataclass(frozen=True)
@@ -34,6 +45,12 @@ class Reason:
     relevance: float
     nearly_absent: bool
     margin_after: float | None
+    role: Role = "reason"
+
+    @property
+    def supports(self) -> bool:
+        """Whether it speaks for the fact, by a share worth naming."""
+        return self.role in ("reason", "differs")
 
     def to_dict(self) -> dict[str, Any]:
         name = self.concept.name
@@ -43,6 +60,7 @@ class Reason:
             "confidence": name and name.confidence,
             "channels": list(self.concept.channels),
             "relevance": self.relevance,
+            "role": self.role,
             "nearly_absent": self.nearly_absent,
             "margin_after": self.margin_after,
         }
@@ -61,7 +79,7 @@ class Difference:
 
 @dataclass(frozen=True)
 class Contrast:
-    """`reasons` are ordered by relevance. `ranges` is there for the paper's method only."""
+    """`reasons` are all that is swapped, by relevance. `ranges` is there for the paper's method only."""
 
     image: str | None
     fact: str
@@ -74,9 +92,13 @@ class Contrast:
     prediction_after_swap: str | None
     near_miss: NearMiss | None
     reasons: tuple[Reason, ...]
-    sentence: str
+    spans: tuple[Span, ...]
     notes: tuple[str, ...] = ()
     ranges: Mapping[str, Difference] | None = None
+
+    @property
+    def sentence(self) -> str:
+        return "".join(span.text for span in self.spans)
 
     @property
     def contains(self) -> list[Reason]:

@@ -28,6 +28,12 @@ class Swaps:
             mask[0, list(channels)] = 1
         return masks.to(self.donor.device)
 
+    def both_images(self) -> State:
+        """The query, and then the query with every channel swapped."""
+        state = self.query.take([0, 0])
+        state.activation[1] = self.donor
+        return state
+
     def logits(self, channel_sets: Sequence[Collection[int]], views: Sequence[int] = (0,)) -> Tensor:
         """`(sets, views, classes)`, with each set of channels swapped in each of those views."""
         wanted = [(frozenset(channels), view) for channels in channel_sets for view in views]

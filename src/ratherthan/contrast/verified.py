@@ -23,11 +23,15 @@ SAFETY, _MOST_OF_LEAD = 0.08, 0.5
 
 @dataclass(frozen=True)
 class Choice:
-    """The concepts' ids. `flips`: the foil wins in the query. `stable`: they pass the whole test."""
+    """The concepts' ids. `flips`: the foil wins in the query. `stable`: they pass the whole test.
+
+    `lead` is by how much the foil had to win in the query.
+    """
 
     ids: tuple[int, ...]
     flips: bool
     stable: bool
+    lead: float
 
 
 def lag(logits: Tensor, foil: int) -> Tensor:
@@ -120,19 +124,10 @@ def choose(swaps: Swaps, concepts: Sequence[Channels], foil: int, donor_lead: fl
     for test in (stable, plain):
         ids = _grown(test, min(limit, len(concepts)))
         if test.shortfalls([ids]).max() < 0:
-            return Choice(tuple(_pruned(test, ids)), flips=True, stable=test is stable)
+            return Choice(tuple(_pruned(test, ids)), flips=True, stable=test is stable, lead=float(test.leads[0]))
     prefixes = [ids[: count + 1] for count in range(len(ids))]
     shortfalls = plain.shortfalls(prefixes)[:, 0]
     best = int(shortfalls.argmin())
     if shortfalls[best] < 0:
-        return Choice(tuple(_pruned(plain, prefixes[best])), flips=True, stable=False)
-    return Choice(tuple(prefixes[best]), flips=False, stable=False)
-
-
-def margin_shares(swaps: Swaps, concepts: Sequence[Channels], fact: int, foil: int) -> Tensor:
-    """Each concept's share of the margin's fall, by what is lost when it alone is not swapped."""
-    everything = {channel for channels in concepts for channel in channels}
-    logits = swaps.logits([everything, *(everything - set(channels) for channels in concepts)])[:, 0]
-    margins = logits[:, fact] - logits[:, foil]
-    lost = margins[1:] - margins[0]
-    return lost / (lost.sum() if lost.sum() > 0 else lost.abs().sum().clamp(min=1e-30))
+        return Choice(tuple(_pruned(plain, prefixes[best])), flips=True, stable=False, lead=float(floor[0]))
+    return Choice(tuple(prefixes[best]), flips=False, stable=False, lead=float(floor[0]))

@@ -6,11 +6,12 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from ratherthan.concepts.examples import crop
-from ratherthan.report.audit_text import FLAG_WORDS, confusions, suspects, titled
+from ratherthan.report.audit_text import FLAG_WORDS, confusions, suspects, swaps_run, titled
 from ratherthan.report.pages import data_uri, render
 from ratherthan.report.text import count
 from ratherthan.store.gallery import Store
 from ratherthan.studies.audit.result import Findings, Picture, Place
+from ratherthan.studies.paths import shareable
 from ratherthan.terminal import printable
 
 _WIDEST_MATRIX = 20
@@ -43,13 +44,14 @@ def audit_page(store: Store, findings: Findings) -> str:
         matrix=rows if len(scores.classes) <= _WIDEST_MATRIX else None,
         worst=sorted((cell for cell in cells if cell[1] != cell[2]), key=lambda cell: -cell[0])[:_SHOWN],
         crops={id: [_small(crop(store, example)) for example in found] for id, found in findings.examples.items()},
-        gallery=shlex.quote(str(store.folder)),
+        gallery=shlex.quote(shareable(str(store.folder))),
         shown=_SHOWN,
         flag_words=FLAG_WORDS,
         photo=photo,
         place_picture=_place_picture,
         confusions=confusions,
         suspects=suspects,
+        swaps_run=swaps_run,
         titled=titled,
         count=count,
     )

@@ -31,6 +31,12 @@ def confusions(pair: PairAudit) -> str:
     return ", ".join(found) or "never confused here"
 
 
+def swaps_run(pair: PairAudit) -> str:
+    if pair.explained:
+        return f"A swap flipped {pair.verified} of the {pair.explained} that were tried."
+    return "No swap was run: it takes an image given one of these classes, and a correct image of the other."
+
+
 def suspects(pair: PairAudit) -> str:
     return ", ".join(titled(decider.concept) for decider in pair.suspects)
 
@@ -39,8 +45,11 @@ def _pair_lines(pair: PairAudit) -> Iterator[str]:
     yield from ("", f"{pair.fact} rather than {pair.foil}: {confusions(pair)}")
     for decider in pair.concepts[:_PRINTED]:
         flags = "".join(f" [{FLAG_WORDS[flag]}]" for flag in decider.flags)
-        often = f"in {decider.verified} of {count(pair.verified, 'verified contrast')}"
-        yield f"  {decider.share:4.0%}  {titled(decider.concept)}, typical of {decider.typical_of}, {often}{flags}"
+        typical = "as common in both" if decider.typical_of is None else f"typical of {decider.typical_of}"
+        often = f", in {decider.verified} of {count(pair.verified, 'verified contrast')}" if pair.verified else ""
+        yield f"  {decider.share:4.0%}  {titled(decider.concept)}, {typical}{often}{flags}"
+    if not pair.verified:
+        yield f"  {swaps_run(pair)}"
     if pair.suspects:
         yield f"  Check first: {suspects(pair)}."
 
@@ -58,6 +67,19 @@ def audit_text(findings: Findings) -> str:
     return f"{count(scores.images, 'image')}, {scores.accuracy:.1%} classified correctly.\n{scores}\n{_joined(lines)}"
 
 
+def _verdict(outcome: Outcome) -> Iterator[str]:
+    for name, (images, before, after) in outcome.harmed.items():
+        fall = f"from {before:.1%} to {after:.1%} on {count(images, 'image')}"
+        yield f"Warning: The new model is much worse on {name}. Its accuracy fell {fall}."
+    if outcome.harmed:
+        yield (
+            "Either the concepts were fair evidence, or the old model got these right by the shortcut. "
+            "Do not use the new model before you have tested it on images without the shortcut."
+        )
+    elif any(figures.after < figures.before for figures in outcome.by_class.values()):
+        yield "Note: If these images carry the shortcut too, they flatter the old model, and a small fall is expected."
+
+
 def suppression_text(outcome: Outcome) -> str:
     before, after = outcome.before, outcome.after
     channels = sum(len(concept.channels) for concept in outcome.concepts)
@@ -72,6 +94,6 @@ def suppression_text(outcome: Outcome) -> str:
             f"Accuracy on held-out images ({outcome.held_out}):",
             f"{'class':{width}}  images  before   after",
             *(f"{name:{width}}  {images:6}  {old:6.1%}  {new:6.1%}" for name, images, old, new in rows),
-            "Note: If these images carry the shortcut too, the accuracy before is flattered, and a fall is expected.",
+            *_verdict(outcome),
         ]
     )

@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 from ratherthan.report.charts import confusion_matrix, margin_chart
-from ratherthan.report.text import count
+from ratherthan.report.text import count, sign
 
 
 def data_uri(picture: Image.Image | bytes, kind: str = "jpeg") -> str:
@@ -32,6 +32,7 @@ def environment() -> Environment:
     templates.filters["data_uri"] = data_uri
     templates.filters["percent"] = lambda share, digits=0: "–" if share is None else f"{share:z.{digits}%}"
     templates.filters["counted"] = count
+    templates.filters["sign"] = sign
     templates.globals.update(confusion_matrix=confusion_matrix, margin_chart=margin_chart)
     return templates
 

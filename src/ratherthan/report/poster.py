@@ -11,7 +11,7 @@ from ratherthan.contrast.result import Side
 from ratherthan.report.canvas import Canvas, text_width
 from ratherthan.report.charts import margin_chart
 from ratherthan.report.sheet import Card, Sheet
-from ratherthan.report.text import count, range_lengths
+from ratherthan.report.text import count, range_lengths, sign
 from ratherthan.terminal import printable
 
 _WIDTH, _EDGE, _GAP, _PHOTO = 1120, 36, 20, 290
@@ -26,7 +26,7 @@ _COLOURS: dict[Side | None, str] = {"contains": "#b84f00", "lacks": "#00669f", N
 
 def poster(sheet: Sheet) -> bytes:
     canvas, contrast = Canvas(_WIDTH, "white"), sheet.contrast
-    runs = [(text, _COLOURS[side], side is not None) for text, side in sheet.phrases]
+    runs = [(text, _COLOURS[side], side is not None) for text, side in contrast.spans]
     y = canvas.paragraph(runs, _EDGE, _EDGE - 4, 22 if len(contrast.sentence) < 260 else 15, _INNER) + 8
     verdict = (f"{sheet.verdict}. ", _GOOD if contrast.status == "verified" else _WARN, True)
     y = canvas.paragraph([verdict, (sheet.proof, _MUTED, False)], _EDGE, y, 13, _INNER) + _GAP
@@ -44,7 +44,7 @@ def _remarks(sheet: Sheet) -> list[str]:
     if sheet.contrast.ranges is not None:
         remarks.insert(0, range_lengths(sheet.contrast.ranges))
     if sheet.rest:
-        named = [f"{'+' if r.side == 'contains' else '−'}{r.concept.title}" for r in sheet.rest[:_MOST_LISTED]]
+        named = [f"{sign(r)}{r.concept.title}" for r in sheet.rest[:_MOST_LISTED]]
         ending = ", …" if len(sheet.rest) > _MOST_LISTED else "."
         remarks.insert(0, f"{count(len(sheet.rest), 'more concept')}: {', '.join(named)}{ending}")
     return remarks

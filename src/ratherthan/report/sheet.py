@@ -8,9 +8,10 @@ from string import ascii_uppercase
 from PIL import Image
 from torch import Tensor
 
-from ratherthan.contrast.result import Contrast, Reason, Side
+from ratherthan.contrast.result import Contrast, Reason
 from ratherthan.report.overlays import enlarged, pins, smoothed, spotlight
-from ratherthan.report.text import count, naming, near_miss_name, proof
+from ratherthan.report.text import caveat, count, naming, near_miss_name, proof
+from ratherthan.studies.paths import shareable
 
 _MOST_GROUPS, _MOST_CHANNELS = 16, 8
 _VERDICTS = {"verified": "Verified by swap", "partial": "The swap does not flip it", "unverified": "Unverified"}
@@ -85,26 +86,15 @@ class Sheet:
         near_miss = self.contrast.near_miss
         return f"similarity {near_miss.similarity:.2f} · {_tail(near_miss_name(near_miss))}" if near_miss else ""
 
-    @property
-    def phrases(self) -> list[tuple[str, Side | None]]:
-        """The sentence in pieces, each with the side of the concept that it names."""
-        sentence = self.contrast.sentence
-        sides = {r.concept.name.text if r.concept.name else str(r.concept.id): r.side for r in self.contrast.reasons}
-        causes = re.search(" because it | on the strength of ", sentence)
-        if not causes or not sides:
-            return [(sentence, None)]
-        names = "|".join(map(re.escape, sorted(sides, key=len, reverse=True)))
-        first, *pieces = re.split(rf"(?<= )({names})(?=[ ,.])", sentence[causes.end() :])
-        marked = [(piece, None if place % 2 else sides[piece]) for place, piece in enumerate(pieces)]
-        return [(sentence[: causes.end()] + first, None), *marked]
-
 
 def _tail(path: str | None) -> str:
-    """The file and its folder. A page is passed on, and the rest of the path is nobody's business."""
-    return "/".join(re.split(r"[/\\]", path or "")[-2:])
+    """The file and, within the gallery, its folder."""
+    return "/".join(re.split(r"[/\\]", shareable(path or ""))[-2:])
 
 
 def _heading(contrast: Contrast, reason: Reason) -> str:
+    if reason.role != "reason":
+        return "Differs in" if reason.supports else caveat(reason).capitalize()
     if contrast.method == "paper" or contrast.status == "unverified" or reason.nearly_absent:
         return "Contains" if reason.side == "contains" else "Does not contain"
     return "Shows more of" if reason.side == "contains" else "Shows less of"

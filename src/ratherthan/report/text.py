@@ -4,6 +4,8 @@ from collections.abc import Mapping
 
 from ratherthan.concepts.names import Concept
 from ratherthan.contrast.result import Contrast, Difference, NearMiss, Reason
+from ratherthan.contrast.sentence import PURPOSES
+from ratherthan.contrast.wording import class_words
 from ratherthan.terminal import printable
 
 
@@ -13,14 +15,14 @@ def count(number: int, noun: str) -> str:
 
 def proof(contrast: Contrast, layer_channels: int) -> str:
     """What the swap did, in a sentence."""
-    if contrast.margin_after_swap is None:
+    if contrast.margin_after_swap is None or contrast.prediction_after_swap is None:
         return f"The margin is {contrast.margin:+.2f}. Nothing was swapped."
     outcome = "now says" if contrast.prediction_after_swap != contrast.fact else "still says"
     covered = f"{len(contrast.channels):,} of {layer_channels:,} channels at {contrast.layer}"
     return (
         f"Swapping {count(len(contrast.reasons), 'concept')} ({covered}) "
         f"takes the margin from {contrast.margin:+.2f} to {contrast.margin_after_swap:+.2f}: "
-        f"the model {outcome} {contrast.prediction_after_swap}."
+        f"the model {outcome} {class_words(contrast.prediction_after_swap)}."
     )
 
 
@@ -40,11 +42,25 @@ def range_lengths(ranges: Mapping[str, Difference]) -> str:
     return f"Lengths by range: {', '.join(lengths)}."
 
 
+def sign(reason: Reason, minus: str = "−") -> str:
+    """More of it or less, a difference of another sort, or a dot for what is no reason."""
+    if reason.role == "reason":
+        return "+" if reason.side == "contains" else minus
+    return "~" if reason.supports else "·"
+
+
+def caveat(reason: Reason) -> str:
+    """What a concept is listed for, if it is no reason."""
+    if reason.role in PURPOSES:
+        return f"only {PURPOSES[reason.role]}"
+    return "" if reason.supports else "too minor to be a reason"
+
+
 def _line(reason: Reason) -> str:
     concept = reason.concept
     detail = [f"concept {concept.id}"] * bool(concept.name) + [count(len(concept.channels), "channel")]
-    sign = "+" if reason.side == "contains" else "-"
-    return f"  {sign} {reason.relevance:z4.0%}  {concept.title} ({', '.join(detail)})"
+    line = f"  {sign(reason, '-')} {reason.relevance:z4.0%}  {concept.title} ({', '.join(detail)})"
+    return line if reason.supports else f"{line}: {caveat(reason)}"
 
 
 def explanation_text(contrast: Contrast, layer_channels: int) -> str:

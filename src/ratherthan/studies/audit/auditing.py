@@ -14,6 +14,7 @@ from ratherthan.studies.audit.labels import duplicates, mislabelled, short_codes
 from ratherthan.studies.audit.mistakes import group_mistakes, mistake_margins
 from ratherthan.studies.audit.pairs import audit_pair, confused_pairs, stored_contrast
 from ratherthan.studies.audit.result import Findings
+from ratherthan.studies.paths import shareable
 
 # Each contrast searches a whole class for its near miss, so their number is bounded to keep the time linear.
 _MISTAKES_PER_SAMPLE = 4
@@ -65,7 +66,7 @@ def audit_gallery(
     shown = {concept.id: concept.channels for concept in (*listed, *(group.concept for group in mistakes)) if concept}
     examples = find_examples(catalogue, [*shown.values()]) if shown else []
     return Findings(
-        model=store.manifest.model,
+        model=shareable(store.manifest.model),
         layer=store.manifest.layer,
         scores=_scores(store),
         pairs=pairs,

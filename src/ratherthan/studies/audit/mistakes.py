@@ -40,14 +40,20 @@ def group_mistakes(
     wrong, labels = pictures(table, [*margins]), table.labels[table.places([*margins])].tolist()
     groups: dict[tuple[int, Side], list[Mistake]] = defaultdict(list)
     rest: list[Mistake] = []
+    not_by_amount = set()
     for picture, label in track([*zip(wrong, labels, strict=True)][:most], "Explaining mistakes") if wrong else ():
         contrast = explain(picture.index, label)
         ids = tuple(reason.concept.id for reason in contrast.reasons)
         mistake = Mistake(picture, margins[picture.index], ids, contrast.status == "verified")
-        (groups[ids[0], contrast.reasons[0].side] if ids else rest).append(mistake)
+        if (first := next((reason for reason in contrast.reasons if reason.supports), None)) is None:
+            rest.append(mistake)
+            continue
+        groups[first.concept.id, first.side].append(mistake)
+        if first.role != "reason" or contrast.near_miss is None:
+            not_by_amount.add((first.concept.id, first.side))
     rest += [Mistake(picture, margins[picture.index], (), verified=False) for picture in wrong[most:]]
     named = [
-        MistakeGroup(catalogue.concepts([id])[0], side, tuple(mistakes))
+        MistakeGroup(catalogue.concepts([id])[0], side, tuple(mistakes), (id, side) not in not_by_amount)
         for (id, side), mistakes in sorted(groups.items(), key=lambda item: -len(item[1]))
     ]
     return (*named, *([MistakeGroup(None, None, tuple(rest))] if rest else []))

@@ -13,6 +13,7 @@ from ratherthan.concepts.names import Concept
 from ratherthan.contrast.explaining import Settings, explain_pair
 from ratherthan.contrast.pairs import make_pair, stored_queries
 from ratherthan.contrast.result import Contrast
+from ratherthan.contrast.roles import are_tied
 from ratherthan.images.batches import chunks
 from ratherthan.store.table import Table
 from ratherthan.studies.audit.places import find_place, flags
@@ -93,9 +94,11 @@ def audit_pair(catalogue: Catalogue, fact: int, foil: int, explain: Explain, sam
     }
 
     def decider(concept: Concept) -> Decider:
-        typical = max(maps, key=lambda label: float(maps[label][:, concept.id].mean()))
-        place = find_place(maps[typical][:, concept.id])
-        return Decider(concept, shares[concept.id], classes[typical], counts[concept.id], flags(concept, place), place)
+        presence = {label: float(found[:, concept.id].mean()) for label, found in maps.items()}
+        most = max(presence, key=presence.__getitem__)
+        place = find_place(maps[most][:, concept.id])
+        typical = None if are_tied(*presence.values()) else classes[most]
+        return Decider(concept, shares[concept.id], typical, counts[concept.id], flags(concept, place), place)
 
     return PairAudit(
         fact=classes[fact],
@@ -103,7 +106,7 @@ def audit_pair(catalogue: Catalogue, fact: int, foil: int, explain: Explain, sam
         images=images,
         taken_for_fact=int(((table.labels == foil) & (table.predictions == fact)).sum()),
         taken_for_foil=int(((table.labels == fact) & (table.predictions == foil)).sum()),
-        explained=len(contrasts),
+        explained=sum(contrast.near_miss is not None for contrast in contrasts),
         verified=len(verified),
         concepts=tuple(map(decider, catalogue.concepts(best[:_LISTED]))),
     )

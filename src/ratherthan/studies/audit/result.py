@@ -8,6 +8,7 @@ from ratherthan.concepts.examples import Example
 from ratherthan.concepts.names import Concept
 from ratherthan.contrast.result import Side
 from ratherthan.models.scores import Scores
+from ratherthan.studies.paths import shareable
 
 Flag = Literal["background", "fixed_place", "artefact", "spurious"]
 
@@ -24,6 +25,9 @@ class Picture:
     path: str | None
     label: str
     prediction: str
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self) | {"path": self.path and shareable(self.path)}
 
 
 @dataclass(frozen=True)
@@ -46,12 +50,12 @@ class Decider:
     """A concept that sets two classes apart.
 
     `share` is its part of the gap between the two classes' mean margins. `typical_of` is the class that shows
-    more of it. `verified` counts the pair's verified contrasts that list it.
+    more of it, if one does. `verified` counts the pair's verified contrasts that list it.
     """
 
     concept: Concept
     share: float
-    typical_of: str
+    typical_of: str | None
     verified: int
     flags: tuple[Flag, ...]
     place: Place | None
@@ -72,7 +76,7 @@ class Decider:
 class PairAudit:
     """`taken_for_fact` counts the foil's images that the model calls the fact, and `taken_for_foil` the reverse.
 
-    `explained` images were contrasted with a near miss, and for `verified` of them the swap flipped the decision.
+    A swap was run for `explained` images, and for `verified` of them it flipped the decision.
     """
 
     fact: str
@@ -106,15 +110,19 @@ class Mistake:
 
 @dataclass(frozen=True)
 class MistakeGroup:
-    """The mistakes whose contrasts lead with the same concept, on the same side. None: with no concept."""
+    """The mistakes whose contrasts lead with the same reason, on the same side. None: with no reason.
+
+    `by_amount` says that each of them was seen to show more of the concept than its near miss, or less.
+    """
 
     concept: Concept | None
     side: Side | None
     mistakes: tuple[Mistake, ...]
+    by_amount: bool = False
 
     def to_dict(self) -> dict[str, Any]:
         images = [
-            asdict(one.picture) | {"margin": one.margin, "concepts": list(one.concepts), "verified": one.verified}
+            one.picture.to_dict() | {"margin": one.margin, "concepts": list(one.concepts), "verified": one.verified}
             for one in self.mistakes
         ]
         return {"concept": self.concept and _concept_dict(self.concept), "side": self.side, "images": images}
@@ -129,7 +137,7 @@ class Suspect:
     neighbours: tuple[Picture, ...]
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self.picture) | {"margin": self.margin, "neighbours": [one.index for one in self.neighbours]}
+        return self.picture.to_dict() | {"margin": self.margin, "neighbours": [one.index for one in self.neighbours]}
 
 
 @dataclass(frozen=True)
@@ -167,7 +175,7 @@ class Findings:
             "mistakes": [group.to_dict() for group in self.mistakes],
             "mislabelled": [suspect.to_dict() for suspect in self.mislabelled],
             "duplicates": [
-                {"images": [*map(asdict, duplicate.images)], "similarity": duplicate.similarity}
+                {"images": [*map(Picture.to_dict, duplicate.images)], "similarity": duplicate.similarity}
                 for duplicate in self.duplicates
             ],
             "examples": {

@@ -17,6 +17,7 @@ from ratherthan.studies.evaluation.conditions import distinct
 from ratherthan.studies.evaluation.lengths import CONTROLS, ORIGINAL, Lengths
 from ratherthan.studies.evaluation.population import Population
 from ratherthan.studies.evaluation.trials import Trial, run_trials
+from ratherthan.studies.paths import shareable
 from ratherthan.terminal import progress
 
 
@@ -98,7 +99,7 @@ def _stand_ins(store: Store, population: Population, trial: Trial, random: np.ra
 
 
 def _observed(store: Store, trial: Trial, names: list[str], ranges: Mapping[str, Mapping[str, Difference]]) -> Observed:
-    path, near_miss_path = store.table.paths([trial.index, trial.near_miss])
+    path, near_miss_path = (one and shareable(one) for one in store.table.paths([trial.index, trial.near_miss]))
     predictions = [store.manifest.classes[number] for number in trial.copies.logits.argmax(1).tolist()]
     lengths = {name: tuple(map(len, found.values())) for name, found in ranges.items()}
     by_condition = dict(zip(names, predictions, strict=True))

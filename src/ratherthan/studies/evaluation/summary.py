@@ -15,6 +15,7 @@ from ratherthan.studies.evaluation.comparison import METHODS, RANDOM_ORDERS, Out
 from ratherthan.studies.evaluation.inference import Json, Values
 from ratherthan.studies.evaluation.lengths import ORIGINAL
 from ratherthan.studies.evaluation.study import Plan, Study
+from ratherthan.studies.paths import shareable
 
 _MOST_CHANGED = 5
 
@@ -22,7 +23,7 @@ _MOST_CHANGED = 5
 def setup(store: Store, plan: Plan) -> Json:
     manifest, population = store.manifest, plan.population
     return {
-        "model": manifest.model,
+        "model": shareable(manifest.model),
         "layer": manifest.layer,
         "channels": manifest.channels,
         "relevance": manifest.relevance,

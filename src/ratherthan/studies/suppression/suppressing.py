@@ -28,6 +28,7 @@ from ratherthan.terminal import note
 # About three minutes on two cores.
 _OPERATIONS, _GPU_SPEED = 3e13, 100
 _FEWEST_EPOCHS = 4
+_LARGE_FALL = 0.1
 
 
 class ClassAccuracy(NamedTuple):
@@ -53,6 +54,11 @@ class Outcome:
             for label, (name, old, new) in enumerate(rows)
             if any(old)
         }
+
+    @property
+    def harmed(self) -> dict[str, ClassAccuracy]:
+        """The classes that lost ten points of accuracy or more."""
+        return {name: one for name, one in self.by_class.items() if round(one.before - one.after, 9) >= _LARGE_FALL}
 
 
 def _presence(catalogue: Catalogue, concepts: Sequence[Concept], state: State) -> Tensor:
