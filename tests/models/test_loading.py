@@ -2,6 +2,7 @@
 
 import json
 import pathlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -155,3 +156,37 @@ def test_layers(small_model):
     assert [name for name, layer in listed.items() if layer.is_default] == ["features"]
     assert (listed["features.3"].channels, listed["features.3"].positions) == (24, 144)
     assert "fc" not in listed
+
+
+@pytest.mark.parametrize(
+    "mean", [0.5, np.float32(0.5), np.full(3, 0.5), torch.tensor(0.5), torch.full((1, 3, 1, 1), 0.5), 0]
+)
+def test_a_mean_is_a_number_an_array_or_a_tensor(mean):
+    model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 4 * 6, 2))
+    options = {"size": [4, 6], "mean": mean, "std": 0.25, "classes": np.array(CLASSES)}
+    expected = Preprocessing((4, 6), 4, mean=(float(np.ravel(mean)[0]),) * 3, std=(0.25,) * 3)
+    assert load_classifier(model, options).preprocessing == expected
+
+
+@pytest.mark.parametrize("mean", ["half", float("nan"), [0.1, 0.2]])
+def test_a_bad_mean_is_refused(mean):
+    with pytest.raises(RatherthanError, match="mean"):
+        load_classifier(SmallNet(), {"mean": mean})
+
+
+@pytest.mark.parametrize("traceable", [True, False])
+def test_a_classifier_shares_no_memory_with_the_module(traceable):
+    scale = torch.ones(2)
+
+    class Scaled(SmallNet):
+        def forward(self, images):
+            logits = super().forward(images)
+            return logits * scale if traceable else logits if logits.sum() > 0 else -logits
+
+    model, (images, _) = Scaled(), as_batch(drawings(1))
+    classifier = load_classifier(model, OPTIONS, hook_at=True)
+    before, digest = classifier.graph(images)[0], classifier.digest
+    for tensor in (scale, *model.state_dict().values()):
+        tensor.mul_(2)
+    assert torch.equal(classifier.graph(images)[0], before)
+    assert replace(classifier).digest == digest

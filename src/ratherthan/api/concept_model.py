@@ -17,7 +17,6 @@ from ratherthan.models.classifier import MANIFEST, Classifier
 from ratherthan.models.devices import HalvingBatches, default_batch_size, pick_device
 from ratherthan.models.layers import default_layer, list_layers, unknown_layer
 from ratherthan.models.loading import ModelLike, ModelOptions, load_classifier, open_module
-from ratherthan.models.modules import snapshot
 from ratherthan.relevance.attribution import Attribution, Classes, Relevance, check_relevance
 from ratherthan.store.gallery import attribution_for
 
@@ -38,9 +37,7 @@ class ConceptModel:
         **options: Unpack[ModelOptions],
     ) -> None:
         check_relevance(relevance)
-        if isinstance(model, nn.Module):
-            model = snapshot(model)
-        elif not (Path(model) / MANIFEST).is_file() and Path(model).suffix != ".pt2":
+        if isinstance(model, nn.Module) or not ((Path(model) / MANIFEST).is_file() or Path(model).suffix == ".pt2"):
             model = open_module(model, options.pop("weights", None))
         if (
             isinstance(model, nn.Module)
@@ -54,9 +51,8 @@ class ConceptModel:
         @lru_cache(maxsize=4)
         def prepared(shape: tuple[int, ...] | None) -> tuple[Classifier, Attribution]:
             example = None if shape is None else torch.zeros(shape)
-            classifier = load_classifier(
-                model, options, example=example, hook_at=relevance == "gradient" and (layer or True)
-            )
+            hook_at = relevance == "gradient" and (layer or True)
+            classifier = load_classifier(model, options, example=example, hook_at=hook_at, is_snapshot=True)
             return classifier, attribution_for(classifier, layer, relevance, self._device)
 
         self._prepared = prepared

@@ -29,6 +29,9 @@ IMAGENET_STD = (0.229, 0.224, 0.225)
 class Preprocessing:
     """Resize the shorter side to `resize` (with `stretch`, both sides), crop the centre, and normalise.
 
+    With `border`, a colour, it is the longer side that is resized, and that colour fills the rest of the frame.
+    With `bgr`, the model takes blue first, and `mean` and `std` are in its order.
+
     `known` is false for a model that was only ever given ready tensors: `mean` and `std` then serve to show
     those tensors, and photos are refused.
     """
@@ -40,9 +43,11 @@ class Preprocessing:
     std: tuple[float, ...] = IMAGENET_STD
     interpolation: str = "bilinear"
     known: bool = True
+    border: tuple[int, ...] | None = None
+    bgr: bool = False
 
     def __post_init__(self) -> None:
-        if len(self.mean) != len(self.std) or min(self.std) <= 0:
+        if len(self.mean) != len(self.std) or min(self.std) <= 0 or not np.isfinite([self.mean, self.std]).all():
             raise RatherthanError("Give --mean and --std one value a channel, and a positive --std.")
         if min(self.size) < 1 or self.resize < min(self.size):
             raise RatherthanError("Give a positive --size, and a --resize at least as large.")
@@ -59,7 +64,8 @@ class Preprocessing:
     def __str__(self) -> str:
         height, width = self.size
         fit = f"{'stretched' if self.stretch else 'resized'} to {self.resize}"
-        return f"{fit}, cropped to {height}×{width}, mean {list(self.mean)}, std {list(self.std)}"
+        frame = f"{'padded' if self.border else 'cropped'} to {height}×{width}{', blue first' if self.bgr else ''}"
+        return f"{fit}, {frame}, mean {list(self.mean)}, std {list(self.std)}"
 
     def pixels(self, image: ImageLike) -> Tensor:
         if isinstance(image, Tensor) and image.is_floating_point():
@@ -90,6 +96,8 @@ class Preprocessing:
     def _fitted(self, image: Image.Image) -> Image.Image:
         height, width = self.size
         resample = Image.Resampling[self.interpolation.upper()]
+        if self.border:
+            return self._padded(image, resample, self.border * (3 // len(self.border)))
         if self.stretch:
             scaled = [self.resize * side // min(self.size) for side in (width, height)]
         elif height == width:
@@ -110,6 +118,18 @@ class Preprocessing:
         )
         return image.resize((width, height), resample, box=box)
 
+    def _padded(self, image: Image.Image, resample: Image.Resampling, colour: tuple[int, ...]) -> Image.Image:
+        height, width = self.size
+        scale = min(width / image.width, height / image.height) * self.resize / min(self.size)
+        across, down = (max(1, round(scale * side)) for side in image.size)
+        frame = Image.new("RGB", (width, height), colour)
+        frame.paste(image.resize((across, down), resample), ((width - across) // 2, (height - down) // 2))
+        return frame
+
+    def _reordered(self, values: Tensor) -> Tensor:
+        """From red first to the model's order of channels, or back."""
+        return values.flip(-3) if self.bgr else values
+
     def _statistics(self, device: torch.device) -> tuple[Tensor, Tensor]:
         mean, std = torch.tensor([self.mean, self.std], device=device)[:, :, None, None]
         return mean, std
@@ -117,7 +137,7 @@ class Preprocessing:
     def normalise(self, unit: Tensor) -> Tensor:
         """Values in [0, 1], `(..., C, H, W)`, as the model takes them."""
         mean, std = self._statistics(unit.device)
-        return (unit - mean).div_(std)
+        return (self._reordered(unit) - mean).div_(std)
 
     def inputs(self, pixels: Sequence[Tensor], device: torch.device | str = "cpu") -> Tensor:
         """The model's input batch, `(N, C, H, W)`. Bytes are normalised on the device, being less to move."""
@@ -134,7 +154,7 @@ class Preprocessing:
         if not pixels.is_floating_point():
             return pixels / 255
         mean, std = self._statistics(pixels.device)
-        return pixels * std + mean
+        return self._reordered(pixels * std + mean)
 
     def picture(self, pixels: Tensor) -> Image.Image:
         """What the model sees, for a person to look at."""

@@ -15,8 +15,9 @@ from torch import Tensor
 
 from ratherthan.errors import RatherthanError
 from ratherthan.files import read_json, read_versioned, replacing_folder, write_json
-from ratherthan.images.labels import ClassIndex
+from ratherthan.images.labels import MAP_HINT, ClassIndex
 from ratherthan.images.preprocessing import Preprocessing
+from ratherthan.models import libraries
 from ratherthan.models.graph import CONSTANT, Batch, Device, Graph, Ref, map_leaves
 from ratherthan.models.operators import find_operator, make_node
 
@@ -26,7 +27,10 @@ MANIFEST = "ratherthan.json"
 
 @dataclass(frozen=True)
 class Classifier:
-    """`aliases` holds each class's other names. `config` is the `config.json` of timm or transformers."""
+    """`aliases` holds each class's other names. `config` is the `config.json` of timm or transformers.
+
+    `assumes_imagenet` says that the classes come from nothing but the number of outputs.
+    """
 
     name: str
     graph: Graph
@@ -34,6 +38,7 @@ class Classifier:
     preprocessing: Preprocessing
     aliases: tuple[tuple[str, ...], ...] = ()
     config: Mapping[str, Any] = field(default_factory=dict)
+    assumes_imagenet: bool = False
 
     @property
     def is_storable(self) -> bool:
@@ -52,7 +57,8 @@ class Classifier:
         return content.hexdigest()
 
     def class_index(self, mapping: Mapping[str, str] | None = None) -> ClassIndex:
-        return ClassIndex(self.classes, self.aliases, mapping or {})
+        assumed = f"Its {len(self.classes):,} nameless outputs were taken for ImageNet's: --classes names your own. "
+        return ClassIndex(self.classes, self.aliases, mapping or {}, hint=assumed * self.assumes_imagenet + MAP_HINT)
 
 
 def save_classifier(classifier: Classifier, folder: Path) -> None:
@@ -69,8 +75,9 @@ def save_classifier(classifier: Classifier, folder: Path) -> None:
         _save_tensors(constants, scratch / "constants.safetensors")
         description = {"nodes": nodes, "output": graph.outputs[0], "layers": graph.layers}
         write_json(scratch / "graph.json", description, indent=None)
-        if classifier.config:
-            write_json(scratch / "config.json", classifier.config)
+        files = libraries.folder_files(classifier.config, classifier.classes, classifier.preprocessing)
+        for name, content in files.items():
+            write_json(scratch / name, content)
         manifest = {
             "format": FORMAT,
             "name": classifier.name,

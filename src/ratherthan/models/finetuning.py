@@ -55,10 +55,7 @@ def finetune_classifier(
     base: Classifier, images: ImageSet, names: libraries.Names, recipe: Recipe
 ) -> tuple[Classifier, Training]:
     classes, aliases = names
-    config = libraries.with_classes(base.config, classes)
-    model = replace(
-        base, graph=_with_outputs(base.graph, len(classes)), classes=classes, aliases=aliases, config=config
-    )
+    model = replace(base, graph=_with_outputs(base.graph, len(classes)), classes=classes, aliases=aliases)
     find = model.class_index().find
     labels = torch.tensor([find(label, hint="Add it to --classes.") for label in images.labels()])
 

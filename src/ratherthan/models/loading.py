@@ -9,20 +9,22 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, TypedDict, cast
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from ratherthan.errors import RatherthanError
 from ratherthan.images.preprocessing import Preprocessing
 from ratherthan.models import libraries
+from ratherthan.models.checkpoints import read_weights
 from ratherthan.models.classifier import MANIFEST, Classifier, read_classifier
-from ratherthan.models.graph import Graph
+from ratherthan.models.graph import CONSTANT, Graph
 from ratherthan.models.modules import input_channels, snapshot
 from ratherthan.models.opaque import opaque_graph
 from ratherthan.models.tracing import Untraceable, example_batch, first_line, trace_module, trace_program
-from ratherthan.models.weights import count_outputs, load_weights, read_weights
+from ratherthan.models.weights import TELLTALE_OUTPUTS, count_outputs, load_weights
 from ratherthan.terminal import note
 
 ModelLike = str | os.PathLike[str] | nn.Module
@@ -38,8 +40,8 @@ class ModelOptions(TypedDict, total=False):
     size: int | tuple[int, int] | None
     resize: int | None
     stretch: bool
-    mean: Sequence[float] | None
-    std: Sequence[float] | None
+    mean: ArrayLike | None
+    std: ArrayLike | None
     grey: bool
 
 
@@ -50,15 +52,18 @@ def load_classifier(
     example: Tensor | None = None,
     outputs: int | None = None,
     hook_at: str | bool = False,
+    is_snapshot: bool = False,
 ) -> Classifier:
     """`example` is one of the user's images if they come preprocessed; `outputs` asks for a new head.
 
     With `hook_at`, a model that cannot be traced is cut with a hook at that layer (True: at the default one).
+    The classifier shares no memory with `model`, unless that `is_snapshot`, which nothing will change.
     """
     if unknown := set(options) - ModelOptions.__optional_keys__:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     name = type(model).__name__ if isinstance(model, nn.Module) else os.fspath(model)
-    module = None
+    module, given = None, options.get("classes")
+    has_classes = given is not None and len(given) > 0
     if not isinstance(model, nn.Module) and (Path(name) / MANIFEST).is_file():
         stored = read_classifier(Path(name))
         preprocessing = _preprocessing(stored.preprocessing, options, example, len(stored.preprocessing.mean))
@@ -68,29 +73,37 @@ def load_classifier(
                 f"{stored.preprocessing.shape}. Leave out --weights, --size and --grey."
             )
         classifier = replace(stored, preprocessing=preprocessing)
-        return _named(classifier, options["classes"]) if options.get("classes") else classifier
+        return _named(classifier, given) if has_classes else classifier
     if not isinstance(model, nn.Module) and name.endswith(".pt2"):
         graph, preprocessing = _from_program(Path(name), options, example)
     else:
-        module = open_module(model, options.get("weights"), outputs=outputs)
-        preprocessing = _preprocessing(libraries.own_preprocessing(module), options, example, input_channels(module))
+        is_open = is_snapshot and isinstance(model, nn.Module)
+        module = cast(nn.Module, model) if is_open else open_module(model, options.get("weights"), outputs=outputs)
+        own = _own_preprocessing(module, options, example)
+        preprocessing = _preprocessing(own, options, example, input_channels(module))
         graph = graph_of(module, preprocessing.shape, hook_at=hook_at)
     count = count_classes(graph)
-    own = None if options.get("classes") or outputs else libraries.own_names(module, count)
-    classes, aliases = own or (numbered_classes(count), ())
+    stated = assumed = None
+    if not has_classes and not outputs:
+        stated = None if module is None else libraries.own_names(module, count)
+        assumed = None if stated else libraries.assumed_names(count)
+    classes, aliases = stated or assumed or (numbered_classes(count), ())
     config = libraries.own_config(module) if module is not None else {}
     shown = Path(name).name if Path(name).exists() or _FACTORY.fullmatch(name) else name
-    classifier = Classifier(shown, graph, classes, preprocessing, aliases, config)
-    return _named(classifier, options.get("classes") or classes, aliases)
+    classifier = Classifier(shown, graph, classes, preprocessing, aliases, config, assumes_imagenet=bool(assumed))
+    return _named(classifier, given if has_classes else classes, aliases)
 
 
 def graph_of(module: nn.Module, shape: tuple[int, ...], *, hook_at: str | bool = False) -> Graph:
     try:
-        return trace_module(module, shape)
+        graph = trace_module(module, shape)
     except Untraceable:
         if not hook_at:
             raise
-    return opaque_graph(snapshot(module, share_weights=True), shape, None if hook_at is True else hook_at)
+        return opaque_graph(snapshot(module, share_weights=True), shape, None if hook_at is True else hook_at)
+    # A global or a closure's tensor is no part of a snapshot, so it is still the user's own.
+    constants = {name: weight.clone() for name, weight in graph.weights.items() if name.startswith(CONSTANT)}
+    return replace(graph, weights={**graph.weights, **constants})
 
 
 def count_classes(graph: Graph) -> int:
@@ -107,13 +120,13 @@ def numbered_classes(count: int) -> tuple[str, ...]:
 def _named(
     classifier: Classifier, classes: Sequence[str] | None, aliases: tuple[tuple[str, ...], ...] = ()
 ) -> Classifier:
-    names, count = tuple(map(str, classes or ())), len(classifier.classes)
+    names, count = tuple(map(str, () if classes is None else classes)), len(classifier.classes)
     if isinstance(classes, str) or len(names) != count:
         raise RatherthanError(f"The model has {count} outputs. Give classes as a list of {count} names, in order.")
     name, times = Counter(names).most_common(1)[0]
     if times > 1:
         raise RatherthanError(f"Two of the model's classes are called {name!r}. Give each its own name in classes.")
-    return replace(classifier, classes=names, aliases=aliases, config=libraries.with_classes(classifier.config, names))
+    return replace(classifier, classes=names, aliases=aliases)
 
 
 def open_module(
@@ -122,9 +135,9 @@ def open_module(
     """A `snapshot` of the module, the factory's result or the library's model."""
     state = None if weights is None else read_weights(Path(weights))
     if isinstance(model, nn.Module):
-        module = model
+        module = snapshot(model)
     elif not Path(model).exists() and (match := _FACTORY.fullmatch(os.fspath(model))):
-        module = _call_factory(match["module"], match["factory"])
+        module = snapshot(_call_factory(match["module"], match["factory"]))
     else:
         path, name = Path(model), os.fspath(model)
         if path.is_file() or (path.is_dir() and not (path / "config.json").is_file()):
@@ -134,11 +147,11 @@ def open_module(
             )
         if not path.exists() and (name.startswith((".", "~")) or path.is_absolute() or len(path.parts) > 2):
             raise RatherthanError(f"There is no model folder {path}. Check the path.")
-        size = outputs if state is None else count_outputs(state)
-        module = libraries.create_model(name, outputs=size, pretrained=state is None)
-    module = snapshot(module, share_weights=state is None)
+        if state is not None:
+            outputs = count_outputs(libraries.create_model(name, outputs=TELLTALE_OUTPUTS, pretrained=False), state)
+        module = snapshot(libraries.create_model(name, outputs=outputs, pretrained=state is None), share_weights=True)
     if state is not None:
-        load_weights(module, state, Path(weights or ""))
+        load_weights(module, libraries.own_weights(module, state), Path(weights or ""))
     return module
 
 
@@ -183,15 +196,40 @@ def _from_program(path: Path, options: ModelOptions, example: Tensor | None) -> 
     return trace_program(program, example_batch(preprocessing.shape, count)), preprocessing
 
 
+def _own_preprocessing(module: nn.Module, options: ModelOptions, example: Tensor | None) -> Preprocessing | None:
+    """What the model's library prescribes. A processor that cannot be matched is refused, unless it is not needed."""
+    try:
+        return libraries.own_preprocessing(module)
+    except libraries.UnmatchedProcessor as error:
+        has_colours = error.colours or (options.get("mean") is not None and options.get("std") is not None)
+        if options.get("size") is not None and has_colours:
+            return error.colours and replace(error.colours, resize=min(error.colours.size))
+        if example is None:
+            raise
+        return error.colours and replace(error.colours, known=False)
+
+
+def _numbers(option: str, given: ArrayLike | None) -> list[float]:
+    """One number, or a sequence, array or tensor of any shape."""
+    try:
+        return [] if given is None else torch.as_tensor(given, dtype=torch.float64).flatten().tolist()
+    except (TypeError, ValueError) as error:
+        raise RatherthanError(f"Give {option} as a number or a list of numbers.") from error
+
+
 def _preprocessing(
     own: Preprocessing | None, options: ModelOptions, example: Tensor | None, channels: int
 ) -> Preprocessing:
     """The model's own preprocessing (else ImageNet's), changed where the user or their tensors say so."""
-    base, mean, std = own or Preprocessing(), options.get("mean"), options.get("std")
+    base = own or Preprocessing()
+    mean, std = _numbers("mean", options.get("mean")), _numbers("std", options.get("std"))
+    sides = [*map(int, _numbers("size", options.get("size")))]
+    if len(sides) > 2:
+        raise RatherthanError("Give --size one number, or a height and a width.")
     if example is not None and example.ndim != 3:
         raise RatherthanError(f"Give each image tensor the shape (C, H, W), not {tuple(example.shape)}.")
-    size = options.get("size") or (base.size if example is None else (example.shape[1], example.shape[2]))
-    size = (size, size) if isinstance(size, int) else size
+    sides = sides or [*(base.size if example is None else example.shape[1:])]
+    size = (sides[0], sides[-1])
     if example is not None:
         channels = len(example)
     elif options.get("grey"):
@@ -210,6 +248,7 @@ def _preprocessing(
         mean=_per_channel(mean, base.mean, channels),
         std=_per_channel(std, base.std, channels),
         known=known,
+        border=None if options.get("stretch") else base.border,
     )
 
 

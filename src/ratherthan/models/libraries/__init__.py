@@ -1,0 +1,90 @@
+"""Models from timm, transformers and torchvision, and what those libraries say about them."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
+
+from ratherthan.errors import RatherthanError
+from ratherthan.files import read_json
+from ratherthan.images.preprocessing import Preprocessing
+from ratherthan.models.libraries import from_timm, from_torchvision, from_transformers
+from ratherthan.models.libraries.names import Names, assumed_names, imagenet_names, is_synset, names_of
+from ratherthan.models.libraries.processors import UnmatchedProcessor, processor_file, read_processor
+from ratherthan.models.modules import input_channels
+from ratherthan.models.tracing import first_line
+
+__all__ = ["Names", "UnmatchedProcessor", "assumed_names", "imagenet_names", "is_synset"]
+
+
+def create_model(name: str, *, outputs: int | None, pretrained: bool) -> nn.Module:
+    """The model of a timm name, "torchvision/NAME", a hub name or a library's folder.
+
+    `outputs` asks for a new head of that size. No code from the hub or the folder is run.
+    """
+    try:
+        return _create(name, outputs, pretrained)
+    except RatherthanError:
+        raise
+    except Exception as error:
+        raise RatherthanError(
+            f"Cannot load the model {name!r} ({first_line(error)}). "
+            "Check the name and the connection, or give a model folder."
+        ) from error
+
+
+def _create(name: str, outputs: int | None, pretrained: bool) -> nn.Module:
+    is_folder = Path(name).is_dir()
+    if not is_folder and name.startswith("torchvision/"):
+        return from_torchvision.create(name.removeprefix("torchvision/"), outputs, pretrained)
+    if not is_folder and "/" not in name:
+        return from_timm.create(name, outputs, pretrained)
+    if is_folder:
+        config = read_json(Path(name) / "config.json")
+    else:
+        from huggingface_hub import hf_hub_download
+
+        config = read_json(Path(hf_hub_download(name, "config.json")))
+    if "architecture" in config:
+        return from_timm.create(f"{'local-dir' if is_folder else 'hf-hub'}:{name}", outputs, pretrained)
+    return from_transformers.create(name, outputs, pretrained)
+
+
+def own_weights(model: nn.Module, weights: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+    """A checkpoint's weights, with what is peculiar to the files of the model's library undone."""
+    if from_transformers.config_of(model):
+        return from_transformers.renamed(model, weights)
+    return from_torchvision.without_auxiliary_heads(model, weights)
+
+
+def own_preprocessing(model: nn.Module) -> Preprocessing | None:
+    """The preprocessing that the model's library prescribes for it."""
+    if isinstance(given := vars(model).get("preprocessing"), Preprocessing):
+        return given
+    if from_timm.settings_of(model):
+        return from_timm.preprocessing(model)
+    config = from_transformers.config_of(model)
+    return read_processor(config.name_or_path, input_channels(model)) if config and config.name_or_path else None
+
+
+def own_names(model: nn.Module, outputs: int) -> Names | None:
+    """The classes and their other names, as the library has them."""
+    labels = from_transformers.labels(model) if from_transformers.config_of(model) else from_timm.labels(model, outputs)
+    return names_of(labels) if len(labels) == outputs else None
+
+
+def own_config(model: nn.Module) -> dict[str, Any]:
+    """The `config.json` with which the model's library opens a folder of its weights."""
+    return from_timm.config(model) if from_timm.settings_of(model) else from_transformers.config(model)
+
+
+def folder_files(config: Mapping[str, Any], classes: Sequence[str], preprocessing: Preprocessing) -> dict[str, Any]:
+    """By name, the JSON files that give the model's library the model, these classes and this preprocessing."""
+    if "architecture" in config:
+        return {"config.json": from_timm.config_with(config, classes, preprocessing)}
+    if not config:
+        return {}
+    files = {"config.json": from_transformers.config_with(config, classes)}
+    processor = processor_file(preprocessing)
+    return files | {"preprocessor_config.json": processor} if processor else files
