@@ -1,5 +1,7 @@
 """Finding labelled images in a folder: one subfolder a class, perhaps under train, val and test."""
 
+import errno
+import mimetypes
 import os
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -8,27 +10,18 @@ from pathlib import Path
 
 from ratherthan.errors import RatherthanError
 from ratherthan.images.decode import IMAGE_SUFFIXES
+from ratherthan.images.splits import Parts, place
 from ratherthan.terminal import note
 
-SPLIT_NAMES = {
-    "train": "train",
-    "training": "train",
-    "val": "val",
-    "valid": "val",
-    "validation": "val",
-    "test": "test",
-    "testing": "test",
-}
-
 # Besides these, every name that starts with a dot. Thumbs.db and its kind have no image suffix.
-_JUNK = frozenset({"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"})
+_JUNK = frozenset(
+    {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "#recycle", "lost+found", "system volume information"}
+)
 # Pictures that a user would miss if they were left out without a word.
 _OTHER_PICTURES = frozenset(
     {".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".raf", ".rw2"}
     | {".dcm", ".eps", ".exr", ".jp2", ".jxl", ".pgm", ".ppm", ".psd", ".svg", ".tga"}
 )
-
-_Parts = tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,34 +45,24 @@ def find_images(root: Path) -> list[LabelledFile]:
     )
     if not images:
         raise RatherthanError(f"{root} holds no images. Give a folder with one subfolder of images for each class.")
-    has_splits = _has_splits(images)
-    found, loose = [], []
-    for parts in images:
-        split = SPLIT_NAMES.get(parts[0].casefold()) if has_splits else None
-        below = parts[1:] if split else parts
-        if len(below) < 2 or (has_splits and not split):
-            loose.append(parts)
-        else:
-            found.append(LabelledFile("/".join(parts), _nfc(below[0]), split))
+    placed = {one.parts: one for one in place(images)}
+    found = [LabelledFile("/".join(p), _nfc(placed[p].label), placed[p].split) for p in images if p in placed]
     if not found:
         raise RatherthanError(
             f"{root} has images but no class subfolders. Move each image into a folder named for its "
             "class, or give a table of paths and labels."
         )
+    has_splits = any(file.split for file in found)
     where = "outside the class folders of the splits" if has_splits else "outside the class folders"
-    _note_left_out(loose, where, "Move into a class folder")
+    _note_left_out([parts for parts in images if parts not in placed], where, "Move into a class folder")
     return found
 
 
-def _has_splits(images: Sequence[_Parts]) -> bool:
-    """A lone "train" among other folders is the vehicle."""
-    tops = {parts[0].casefold() for parts in images if len(parts) > 1}
-    splits = {SPLIT_NAMES[top] for top in tops if top in SPLIT_NAMES}
-    return bool(splits) and (len(splits) > 1 or tops <= SPLIT_NAMES.keys())
+def _walk(folder: Path, parts: Parts, above: frozenset[Path]) -> Iterator[Parts]:
+    """Follows links, except to a folder that the walk is already inside.
 
-
-def _walk(folder: Path, parts: _Parts, above: frozenset[Path]) -> Iterator[_Parts]:
-    """Follows links, except to a folder that the walk is already inside."""
+    A folder that cannot be read is refused: leaving it out would pass its images off as removed.
+    """
     real = folder.resolve()
     if real in above:
         return
@@ -87,22 +70,34 @@ def _walk(folder: Path, parts: _Parts, above: frozenset[Path]) -> Iterator[_Part
         with os.scandir(folder) as listing:
             entries = [e for e in listing if not e.name.startswith(".") and e.name.casefold() not in _JUNK]
     except OSError as error:
-        note(f"Left out {folder}, which cannot be read ({error.strerror}).")
-        return
+        raise RatherthanError(
+            f"{folder} cannot be read ({error.strerror}). Check its permissions, or move it out of the images."
+        ) from error
     for entry in entries:
         here = (*parts, entry.name)
-        if entry.is_symlink() and not os.access(entry, os.F_OK):
-            if _suffix(here) in IMAGE_SUFFIXES:
-                yield here  # It will be listed among the unreadable images.
-            else:
-                note(f"Left out {entry.path}, a link that leads nowhere.")
-        elif entry.is_dir():
+        if _suffix(here) in IMAGE_SUFFIXES and entry.is_symlink() and not os.access(entry, os.F_OK):
+            yield here  # It will be listed among the unreadable images.
+        elif _is_folder(entry):
             yield from _walk(folder / entry.name, here, above | {real})
         else:
             yield here
 
 
-def _suffix(parts: _Parts) -> str:
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        if entry.is_symlink():
+            entry.stat()
+        return entry.is_dir()
+    except OSError as error:
+        # Neither a link to itself nor one that is named like a file can have held images.
+        if error.errno == errno.ELOOP or mimetypes.guess_type(entry.name)[0]:
+            return False
+        raise RatherthanError(
+            f"{entry.path} is a link that cannot be followed ({error.strerror}). Connect its disk, or remove the link."
+        ) from error
+
+
+def _suffix(parts: Parts) -> str:
     _, dot, suffix = parts[-1].rpartition(".")
     return dot + suffix.lower()
 
@@ -111,7 +106,7 @@ def _nfc(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def _note_left_out(files: Sequence[_Parts], why: str, remedy: str) -> None:
+def _note_left_out(files: Sequence[Parts], why: str, remedy: str) -> None:
     if files:
         count = "1 image" if len(files) == 1 else f"{len(files):,} images"
         shown = ", ".join("/".join(parts) for parts in files[:3]) + (", ..." if len(files) > 3 else "")

@@ -17,8 +17,9 @@ from PIL import Image
 
 from ratherthan.errors import RatherthanError
 from ratherthan.images.decode import IMAGE_SUFFIXES, UnreadableImage
-from ratherthan.images.folders import SPLIT_NAMES, LabelledFile, find_images
+from ratherthan.images.folders import LabelledFile, find_images
 from ratherthan.images.labels import loosen
+from ratherthan.images.splits import is_split, split_named
 from ratherthan.images.tables import Row, read_table
 from ratherthan.terminal import note
 
@@ -43,13 +44,17 @@ class Sample:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ImageSet:
-    """Labelled images, fetched one at a time. `splits` holds positions in this set."""
+    """Labelled images, fetched one at a time.
+
+    `splits` holds positions in this set. `classes` is the order in which the source numbers its labels, if it does.
+    """
 
     _fetch: Callable[[int], Sample]
     _positions: Sequence[int]
     _labels: Sequence[str | int] | None = None  # By position in the source; None if only fetching tells.
     root: Path | None = None
     splits: dict[str, list[int]] = field(default_factory=dict)
+    classes: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self._positions)
@@ -182,7 +187,7 @@ def _listed_file(table: Path, root: Path, row: Row, has_splits: bool) -> Labelle
     for column in ("path", "label"):
         if not row[column]:
             raise RatherthanError(f"{table}, line {row.line}: the {column} is blank. Fill it in or remove the row.")
-    split = SPLIT_NAMES.get(row["split"].casefold())
+    split = split_named(row["split"])
     if has_splits and split is None:
         raise RatherthanError(f"{table}, line {row.line}: {row['split']!r} is no split. Write train, val or test.")
     path = _display_path(Path(row["path"].replace("\\", "/")), root)
@@ -196,6 +201,10 @@ def _display_path(path: Path, root: Path) -> str:
 def _from_image_folder(dataset: Any) -> ImageSet:
     given_root = Path(dataset.root)
     names = {index: unicodedata.normalize("NFC", name) for name, index in dataset.class_to_idx.items()}
+    if len(names) > 1 and all(map(is_split, names.values())):
+        raise RatherthanError(
+            f"The ImageFolder's classes are splits ({', '.join(names.values())}). Give the path {given_root} instead."
+        )
     # A target_transform is the user's own word on what each class means to the model.
     relabel = dataset.target_transform or names.__getitem__
     labels = [_label(relabel(target), position) for position, (_, target) in enumerate(dataset.samples)]
@@ -203,8 +212,9 @@ def _from_image_folder(dataset: Any) -> ImageSet:
         str(getattr(step, "__module__", "")).startswith("torchvision.")
         for step in (dataset.loader, type(dataset).__getitem__)
     )
+    classes = () if dataset.target_transform else tuple(names[index] for index in sorted(names))
     fetch = partial(_image_folder_sample, dataset, labels, Path.cwd() if is_plain else None)
-    return ImageSet(fetch, range(len(labels)), labels, given_root.resolve())
+    return ImageSet(fetch, range(len(labels)), labels, given_root.resolve(), classes=classes)
 
 
 def _image_folder_sample(dataset: Any, labels: Sequence[str | int], files_from: Path | None, position: int) -> Sample:
@@ -224,16 +234,17 @@ def _from_hugging_face(dataset: Any) -> ImageSet:
     label = _feature_column(dataset, "ClassLabel", ("label", *IMAGE_COLUMNS["label"]))
     dataset = dataset.with_format(None)
     labels = [_label(value, at) for at, value in enumerate(dataset.select_columns(label)[:][label])]
-    if names := getattr(dataset.features[label], "names", None):
+    names = tuple(unicodedata.normalize("NFC", name) for name in getattr(dataset.features[label], "names", ()))
+    if names:
         if -1 in labels:
             raise RatherthanError(
                 f"Image {labels.index(-1)} of the dataset has no label (-1). Use a split that has labels."
             )
-        labels = [unicodedata.normalize("NFC", names[index]) for index in labels]
+        labels = [names[index] for index in labels]
     images = dataset.select_columns(image)
     if _is_a(images.features[image], "datasets", "Image"):
         images = images.cast_column(image, replace(images.features[image], decode=False))
-    return ImageSet(partial(_hugging_face_sample, images, labels), range(len(labels)), labels)
+    return ImageSet(partial(_hugging_face_sample, images, labels), range(len(labels)), labels, classes=names)
 
 
 def _feature_column(dataset: Any, kind: str, usual_names: Sequence[str]) -> str:
@@ -266,7 +277,8 @@ def _from_hugging_face_splits(splits: Mapping[str, Any]) -> ImageSet:
         partial(_joined_sample, parts, places),
         range(len(places)),
         [label for part in parts.values() for label in part.labels()],
-        splits=_group_splits(SPLIT_NAMES.get(name.casefold()) for name, _ in places),
+        splits=_group_splits(split_named(name) for name, _ in places),
+        classes=next((part.classes for part in parts.values()), ()),
     )
 
 
