@@ -88,7 +88,7 @@ def test_real_files_match_imagemagick(path, tmp_path):
         run("heif-convert", path, reference := tmp_path / "reference.png")
     # -set keeps ImageMagick from applying a PNG's gAMA chunk, which training pipelines ignore too.
     to_srgb = ["-set", "colorspace", "sRGB"] if reference.suffix == ".png" else ["-colorspace", "sRGB"]
-    difference = np.abs(pixels(path) - magick(reference, *to_srgb))
+    difference = np.abs(pixels(path, bits=16) - magick(reference, *to_srgb))
     if is_video_codec:  # Decoders are free to upsample chroma differently.
         assert difference.mean() < 1.5
     else:
@@ -170,7 +170,7 @@ def test_alpha_is_blended_over_white_whatever_the_strips(seed, bands, strip):
     ],
 )
 def test_a_transparent_colour_is_white_at_every_depth(depth, colour_type, row, transparent, expected):
-    assert pixels(png(2, 1, depth, colour_type, [row], transparent))[0, :, 0].tolist() == expected
+    assert pixels(png(2, 1, depth, colour_type, [row], transparent), bits=16)[0, :, 0].tolist() == expected
 
 
 @pytest.mark.parametrize(
@@ -179,7 +179,6 @@ def test_a_transparent_colour_is_white_at_every_depth(depth, colour_type, row, t
         (np.uint16([0, 13107, 65535]), "PNG"),
         (np.array([0, 13107, 65535], ">u2"), "TIFF"),
         (np.int32([0, 13107, 65535]), "TIFF"),
-        (np.int32([-1000, -600, 1000]), "TIFF"),
         (np.float32([np.nan, 0.2, 1]), "TIFF"),
     ],
 )

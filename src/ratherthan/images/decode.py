@@ -5,7 +5,7 @@ import os
 import stat
 import struct
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import IO
@@ -25,6 +25,7 @@ IMAGE_SUFFIXES = frozenset(
 )
 
 _PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF")
+_DEPTHS = (8, 10, 12, 14, 16)
 _DRAFT_HEADROOM = 4
 _STRIP_PIXELS = 4_000_000
 _TURNS = {
@@ -52,25 +53,46 @@ def open_image(
     source: str | os.PathLike[str] | bytes | Image.Image,
     *,
     at_least: int | None = None,
+    bits: int | None = None,
     name: str | None = None,
 ) -> Image.Image:
     """A new RGB image of what a person sees in `source`. It has no metadata left to apply.
 
     `at_least` is the shorter side that the caller will resize to: a JPEG file is then decoded at
-    a lower scale, as long as four times that remains. `name` stands for the source in errors.
+    a lower scale, as long as four times that remains. `bits` is how many bits the values of a deeper
+    image use, where its file does not say. `name` stands for the source in errors.
     """
     name = name or _name_of(source)
+    with _opened(source, name) as image:
+        owned = image is not source
+        if owned and at_least and image.format in ("JPEG", "MPO"):
+            image.draft(None, (_DRAFT_HEADROOM * at_least,) * 2)
+        return _as_seen(image, bits, name, owned=owned)
+
+
+def highest_value(source: object) -> float:
+    """The brightest value of an image that leaves its depth open. 0 for any other, which is not decoded."""
+    if not isinstance(source, str | os.PathLike | bytes | Image.Image):
+        return 0
+    with _opened(source, _name_of(source)) as image:
+        return _value_range(image)[1] if _has_open_depth(image) else 0
+
+
+def bits_holding(highest: float) -> int | None:
+    """The depth in whose upper three quarters that value lies."""
+    return next((bits for bits in _DEPTHS if 2 ** (bits - 2) <= highest <= 2**bits - 1), None)
+
+
+@contextmanager
+def _opened(source: str | os.PathLike[str] | bytes | Image.Image, name: str) -> Iterator[Image.Image]:
+    """The image before its pixels are read. Damage that shows while it is open becomes UnreadableImage."""
     try:
-        if isinstance(source, Image.Image):
+        with ExitStack() as stack:
+            if not isinstance(source, Image.Image):
+                source = _read_header(stack.enter_context(_open_stream(source, name)), name)
             _check_pixels(source, name)
-            return _as_seen(source, owned=False)
-        with _open_stream(source, name) as stream:
-            image = _read_header(stream, name)
-            _check_pixels(image, name)
-            if at_least and image.format in ("JPEG", "MPO"):
-                image.draft(None, (_DRAFT_HEADROOM * at_least,) * 2)
-            return _as_seen(image, owned=True)
-    except UnreadableImage:
+            yield source
+    except RatherthanError:
         raise
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise ImageTooLarge(f"{name!r} has too many pixels: the limit is {MAX_PIXELS:,}. Scale it down.") from error
@@ -154,13 +176,13 @@ def _readers(prefix: bytes) -> Iterator[Callable[[IO[bytes], str], ImageFile.Ima
         yield HeifImageFile
 
 
-def _as_seen(image: Image.Image, *, owned: bool) -> Image.Image:
+def _as_seen(image: Image.Image, bits: int | None, name: str, *, owned: bool) -> Image.Image:
     """Only an `owned` image may be changed or closed. At most two full-size copies exist at once."""
     key = _transparent_colour(image)
-    with pillow_allowing(2 * image.width * image.height):  # An AVIF frame gets half of the limit.
-        image.load()
+    levels = _black_and_white(image, bits, name)
+    _load(image)
     turn = _turn(image)  # After loading, which turns a TIFF by itself.
-    seen = _to_srgb(image, key, in_place=owned)
+    seen = _to_srgb(image, key, levels, in_place=owned)
     if owned and seen is not image:
         image.close()
     if turn is not None:
@@ -169,6 +191,11 @@ def _as_seen(image: Image.Image, *, owned: bool) -> Image.Image:
         seen = image.copy()
     seen.info = {}
     return seen
+
+
+def _load(image: Image.Image) -> None:
+    with pillow_allowing(2 * image.width * image.height):  # An AVIF frame gets half of the limit.
+        image.load()
 
 
 def _turn(image: Image.Image) -> Image.Transpose | None:
@@ -193,14 +220,15 @@ def _transparent_colour(image: Image.Image) -> int | tuple[int, ...] | None:
     return key
 
 
-def _to_srgb(image: Image.Image, key: int | tuple[int, ...] | None, *, in_place: bool) -> Image.Image:
+def _to_srgb(
+    image: Image.Image, key: int | tuple[int, ...] | None, levels: tuple[float, float] | None, *, in_place: bool
+) -> Image.Image:
     """Converts in strips, so that the steps between need no full-size copies."""
     mode = _colour_mode(image)
     profile = image.info.get("icc_profile")
     transform = _profile_transform(profile, mode) if profile and isinstance(profile, bytes) else None
     if image.mode == "RGB" and transform is None and key is None:
         return image
-    levels = _black_and_white(image) if image.mode[0] in "IF" else None
     result = image if in_place and image.mode == "RGB" else Image.new("RGB", image.size)
     rows = max(1, _STRIP_PIXELS // image.width)
     for top in range(0, image.height, rows):
@@ -235,19 +263,57 @@ def _split_transparency(
     return strip, strip.getchannel("A").point(lambda alpha: 255 - alpha)
 
 
-def _black_and_white(image: Image.Image) -> tuple[float, float]:
+def _is_deep_grey(image: Image.Image) -> bool:
+    return image.mode[0] in "IF"
+
+
+def _has_open_depth(image: Image.Image) -> bool:
+    """Scanners and cameras put 10 to 14 bits into files of 16 or 32, and do not say so. Ask before loading."""
+    if _is_deep_grey(image):
+        return getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample) != (12,)
+    return image.format in ("PNG", "TIFF") and any(";16" in str(tile.args) for tile in getattr(image, "tile", ()))
+
+
+def _value_range(image: Image.Image) -> tuple[float, float]:
+    """The lowest value or 0, and the highest. Of 16-bit colour, Pillow keeps only the upper byte."""
+    _load(image)
+    if not _is_deep_grey(image):
+        return 0, 256.0 * np.asarray(image.convert("RGB")).max()
+    values = np.asarray(image)
+    finite = np.isfinite(values)
+    return float(values.min(where=finite, initial=0)), float(values.max(where=finite, initial=0))
+
+
+def _black_and_white(image: Image.Image, bits: int | None, name: str) -> tuple[float, float] | None:
     """The values that stand for black and for white in a grey image of more than 8 bits."""
-    tags = getattr(image, "tag_v2", {})
-    if image.mode.startswith("I;16"):
-        black, white = 0.0, 4095.0 if tags.get(ExifTags.Base.BitsPerSample) == (12,) else 65535.0
-    else:
-        # 32-bit files state no range: take the smallest usual one that holds the values.
-        values = np.asarray(image)
-        finite = np.isfinite(values)
-        black = float(values.min(where=finite, initial=0))
-        top = float(values.max(where=finite, initial=0))
-        white = next((usual for usual in (1, 255, 65535) if top <= usual and black == 0), top)
-    return (white, black) if tags.get(ExifTags.Base.PhotometricInterpretation) == 0 else (black, white)
+    white = _white(image, bits, name) if _has_open_depth(image) else 4095.0
+    if not _is_deep_grey(image):
+        return None
+    is_negative = getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0
+    return (white, 0) if is_negative else (0, white)
+
+
+def _white(image: Image.Image, bits: int | None, name: str) -> float:
+    """It never depends on how bright this one image is, or a dark scan and a bright one would look alike."""
+    lowest, highest = _value_range(image)
+    values = f"{name!r} has values from {lowest:,g} to {highest:,g}"
+    if lowest < 0 or highest >= 2**16:
+        raise RatherthanError(f"{values}, which fit no depth of 8 to 16 bits. Export all images in one such range.")
+    if highest == 0 or (image.mode == "F" and highest <= 1 and (bits is None or (np.asarray(image) % 1 > 0).any())):
+        return 1
+    if bits is None and bits_holding(highest) != 16:
+        raise RatherthanError(
+            f"{values}, and does not say how many bits they use. Give --bits (bits=) with the model, such as 12 or 16."
+        )
+    bits = bits or 16
+    if highest > 2**bits - 1:
+        raise RatherthanError(f"{values}, more than {bits} bits hold. Give the true depth with --bits (bits=).")
+    if bits < 16 and not _is_deep_grey(image):
+        raise RatherthanError(
+            f"{name!r} has {bits}-bit colour in a 16-bit file, of which only the upper 8 bits can be read. "
+            "Export it with 8 bits, or scaled to 16."
+        )
+    return float(2**bits - 1)
 
 
 def _to_eight_bits(strip: Image.Image, black: float, white: float) -> Image.Image:
