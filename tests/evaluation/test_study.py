@@ -135,7 +135,7 @@ def test_the_command_writes_every_file_and_names_stay_text(own_gallery, tmp_path
     assert "vase rather than teapot" in capsys.readouterr().out
     figures = "figure3_lengths figure4_rotate180 figure5_rotate10 figure6_noise controls faithfulness sweep"
     tables = "lengths controls table1 images explanations robustness margins changes"
-    assert {path.name for path in out.iterdir()} == {
+    assert {path.name for path in out.glob("[!.]*")} == {
         *(f"{name}.{kind}" for name in figures.split() for kind in ("png", "svg")),
         *(f"{name}.csv" for name in tables.split()),
         *("statistics.json", "report.html"),

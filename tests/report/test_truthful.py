@@ -69,6 +69,17 @@ def test_an_audit_counts_only_swaps_that_were_run(small_model, tmp_path):
         assert not any(claim in words for claim in ("were tried", "verified contrast", "More of"))
 
 
+def test_a_concept_is_typical_only_of_a_class_that_shows_clearly_more(gallery, small_model, image_folder):
+    (pair,) = ratherthan.audit(gallery, sample=2).pairs
+    means = {}
+    for label in CLASSES:
+        inputs = torch.stack([as_input(Image.open(file)) for file in (image_folder / label).iterdir()])
+        means[label] = small_model.features(inputs).detach().mean((0, 2, 3))
+    for decider in pair.concepts:
+        (less, _), (more, label) = sorted((float(means[c][list(decider.concept.channels)].mean()), c) for c in CLASSES)
+        assert decider.typical_of == (label if less < 0.9 * more else None)
+
+
 @pytest.mark.parametrize(("right", "warns"), [(8, True), (17, True), (18, False)])
 def test_suppress_says_when_a_class_lost_much(right, warns):
     before, after = (Scores(("husky", "wolf"), ((n, 20 - n), (0, 20))) for n in (19, right))

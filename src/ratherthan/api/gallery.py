@@ -147,8 +147,10 @@ class Gallery:
 
 def _as_index(image: Any) -> int | None:
     """Any sort of whole number, but not a truth value, nor an array that holds one number."""
+    if isinstance(image, bool) or getattr(image, "ndim", 0) > 0:
+        return None
     try:
-        return None if isinstance(image, bool) or getattr(image, "ndim", 0) else operator.index(image)
+        return operator.index(image)
     except TypeError:
         return None
 
