@@ -1,5 +1,6 @@
 import shutil
 import threading
+from contextlib import contextmanager
 
 import awkward
 import httpx
@@ -18,18 +19,31 @@ def served(small_model, tmp_path):
     return awkward.own_gallery(small_model, tmp_path / "it's a gallery")
 
 
-@pytest.fixture
-def client(served):
-    """Speaks to a real server on a free loopback port."""
-    with listen(Access(), 0) as listener:
-        server = server_for(create_app(served))
+@contextmanager
+def _serving(gallery, port=0):
+    with listen(Access(), port) as listener:
+        server = server_for(create_app(gallery))
         thread = threading.Thread(target=server.run, args=([listener],))
         address = home_address(Access(), listener)
         thread.start()
-        with httpx.Client(base_url=address, timeout=60, trust_env=False) as client:
-            yield client
-        server.should_exit = True
-        thread.join()
+        try:
+            with httpx.Client(base_url=address, timeout=60, trust_env=False) as client:
+                yield client
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+@pytest.fixture
+def serving():
+    """Runs a real server on a loopback port, by default a free one, and gives a client that speaks to it."""
+    return _serving
+
+
+@pytest.fixture
+def client(served, serving):
+    with serving(served) as client:
+        yield client
 
 
 @pytest.fixture(scope="module")

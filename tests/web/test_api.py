@@ -114,7 +114,7 @@ def test_the_suppress_command_survives_the_shell(client, served):
     command = client.get("/api/suppress-command", params={"images": "my $photos; x", "out": "-m"}).json()["command"]
     assert shlex.split(command) == [
         *("ratherthan", "suppress", "my $photos; x", "--gallery", str(served.path.resolve())),
-        *("--concept", "0", "2", "--out", "./-m"),
+        *("--concept", "0", "2", "--fingerprint", served.concepts.fingerprint, "--out", "./-m"),
     ]
 
 

@@ -134,7 +134,7 @@ def test_renaming_and_marking(tab, visit, served):
     tab_to(tab, "[data-spurious]")
     tab.keyboard.press("Space")
     expect(tab.locator("#command")).to_have_text(
-        re.compile(f"ratherthan suppress IMAGES .* --concept {id} --out MODEL")
+        re.compile(f"ratherthan suppress IMAGES .* --concept {id} --fingerprint fit-[0-9a-f]+ --out MODEL")
     )
     stored = ratherthan.load(served.path).concepts[id]
     assert (stored.title, stored.spurious) == (MARKUP, True)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ratherthan.api.gallery import Gallery, load
-from ratherthan.concepts.names import Concept
+from ratherthan.concepts.names import Concept, Outdated
 from ratherthan.errors import RatherthanError
 from ratherthan.files import check_output, write_atomically, write_json
 from ratherthan.images.sources import read_images
@@ -55,7 +55,9 @@ class Suppression(Outcome):
 
 
 def _opened(gallery: GalleryLike) -> Gallery:
-    return gallery if isinstance(gallery, Gallery) else load(gallery)
+    opened = gallery if isinstance(gallery, Gallery) else load(gallery)
+    opened.catalogue.check_current()
+    return opened
 
 
 def audit(
@@ -83,15 +85,24 @@ def audit(
     return Audit(**vars(findings), report=folder and folder / _PAGE)
 
 
-def _chosen(gallery: Gallery, concepts: Iterable[int | Concept] | None) -> list[Concept]:
+def _chosen(gallery: Gallery, concepts: Iterable[int | Concept] | None, fingerprint: str | None) -> list[Concept]:
     if concepts is None:
         concepts = [concept for concept in gallery.concepts if concept.spurious]
     try:
-        ids = dict.fromkeys(one.id if isinstance(one, Concept) else operator.index(one) for one in concepts)
+        given = list(concepts)
+        ids = dict.fromkeys(one.id if isinstance(one, Concept) else operator.index(one) for one in given)
     except TypeError:
         raise RatherthanError("Give the concepts as a list of ids, such as [3, 17].") from None
     if not ids:
         raise RatherthanError("No concept is chosen or marked as spurious. Give --concept ids from the audit.")
+    fits = {one.fingerprint for one in given if isinstance(one, Concept)}
+    if None in fits:
+        raise RatherthanError("A single channel cannot be suppressed. Give the group that holds it.")
+    if {*fits, fingerprint} - {None, gallery.concepts.fingerprint}:
+        raise Outdated(
+            f"These ids are those of other concepts than {gallery.path} has now, as happens after --regroup. "
+            "Choose them again, in a new audit or on a reloaded page."
+        )
     return gallery.catalogue.concepts(ids)
 
 
@@ -109,6 +120,7 @@ def suppress(
     concepts: Iterable[int | Concept] | None = None,
     *,
     out: str | os.PathLike[str],
+    fingerprint: str | None = None,
     all_layers: bool | None = None,
     epochs: int = 20,
     class_map: Mapping[str, str] | None = None,
@@ -118,9 +130,10 @@ def suppress(
     """Train the gallery's model on the images without those concepts (default: the ones marked as spurious).
 
     By default the features are trained too if that takes a few minutes at most. `all_layers` decides it.
+    With the `fingerprint` of the concepts that the ids were chosen from, any other concepts are refused.
     """
     opened, found, folder = _opened(gallery), read_images(images), Path(out).expanduser()
-    chosen = _chosen(opened, concepts)
+    chosen = _chosen(opened, concepts, fingerprint)
     recipe = Recipe(
         "best" if all_layers is None else "all" if all_layers else "head", epochs, seed, opened.store.device
     )

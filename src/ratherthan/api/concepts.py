@@ -38,6 +38,11 @@ class Concepts:
     def __getitem__(self, id: int) -> Concept:
         return self.get(id)
 
+    @property
+    def fingerprint(self) -> str | None:
+        """Stands for these concepts and their ids, and changes when they are fitted anew."""
+        return self.catalogue.fingerprint
+
     def all(self, *, kind: Kind = "groups") -> list[Concept]:
         return self.catalogue.concepts(kind=kind)
 
@@ -48,12 +53,18 @@ class Concepts:
         (examples,) = find_examples(self.catalogue, [self.get(id, kind=kind).channels], count)
         return [crop(self.catalogue.store, example) for example in examples]
 
-    def rename(self, id: int, name: str | None, *, kind: Kind = "groups") -> Concept:
-        """Give a manual name, or with None take it away."""
-        self.catalogue.names.set_manual({self.get(id, kind=kind).channels: name})
+    def rename(self, id: int, name: str | None, *, kind: Kind = "groups", previous: str | None = None) -> Concept:
+        """Give a manual name, or with None take it away.
+
+        `previous` is the name that you saw, or "" for none. If it is given, no other manual name is replaced.
+        """
+        self.catalogue.check_current()
+        channels = self.get(id, kind=kind).channels
+        self.catalogue.names.set_manual({channels: name}, None if previous is None else {channels: previous})
         return self.get(id, kind=kind)
 
     def mark_spurious(self, id: int, spurious: bool = True) -> Concept:
+        self.catalogue.check_current()
         self.catalogue.names.set_spurious({self[id].channels: spurious})
         return self[id]
 
@@ -61,9 +72,12 @@ class Concepts:
         """Write CSV with a row for each group and each named channel."""
         export_names(self.catalogue, path)
 
-    def import_names(self, path: str | os.PathLike[str]) -> dict[Channels, str | None]:
-        """Set manual names from a table, all or none. Returns those that changed, by their channels."""
-        return import_names(self.catalogue, path)
+    def import_names(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> dict[Channels, str | None]:
+        """Set manual names from a table, all or none. Returns those that changed, by their channels.
+
+        Names that were given after the table was exported are replaced only with `overwrite`.
+        """
+        return import_names(self.catalogue, path, overwrite=overwrite)
 
     def _telling_channels(self) -> list[int]:
         """The channels that are most often in the paper's very strong range."""
@@ -87,6 +101,7 @@ class Concepts:
         vocabulary: str | os.PathLike[str] | None = None,
     ) -> list[Concept]:
         """Name these concepts afresh: by default all groups, or the channels that matter most to the paper's method."""
+        self.catalogue.check_current()
         recipe = self._recipe(model, vocabulary)
         concepts = self.catalogue.concepts(
             self._telling_channels() if ids is None and kind == "channels" else ids, kind
@@ -96,6 +111,7 @@ class Concepts:
 
     def name_new(self, *, model: str | None = None, vocabulary: str | os.PathLike[str] | None = None) -> None:
         """Name the groups not yet tried, or all if the model or the vocabulary is new. Offline, say how to."""
+        self.catalogue.check_current()
         names, recipe = self.catalogue.names, self._recipe(model, vocabulary)
         tried = names.tried() if recipe == names.recipe() else set()
         if new := [channels for channels in self.catalogue.channels() if channels not in tried]:

@@ -22,6 +22,7 @@ def register(commands: Commands) -> None:
     suppress.add_argument(
         "--concept", nargs="+", action="extend", type=int, metavar="ID", help="default: those marked as spurious"
     )
+    suppress.add_argument("--fingerprint", metavar="FIT", help="refuse the ids unless the concepts are still these")
     suppress.add_argument("--out", required=True, metavar="MODEL", help="the model folder to write")
     suppress.add_argument(
         "--all-layers", action=argparse.BooleanOptionalAction, help="train the features too (default: if that is quick)"
@@ -39,7 +40,8 @@ def _audit(options: argparse.Namespace) -> None:
 
 
 def _suppress(options: argparse.Namespace) -> None:
-    settings = {name: getattr(options, name) for name in ("out", "all_layers", "epochs", "seed", "overwrite")}
+    names = ("out", "fingerprint", "all_layers", "epochs", "seed", "overwrite")
+    settings = {name: getattr(options, name) for name in names}
     print(
         ratherthan.suppress(
             open_gallery(options), options.images, options.concept, class_map=dict(options.map), **settings

@@ -37,6 +37,7 @@ def register(commands: Commands) -> None:
 
     load = add_command(actions, "import", _import, "Set manual names from a table, all of them or none.")
     load.add_argument("file", metavar="FILE", help="CSV with the columns id and name, as `export` writes it")
+    load.add_argument("--overwrite", action="store_true", help="also replace names that were given after the export")
 
     for parser in (listing, name):
         parser.add_argument("--channel", "--channels", action="store_true", help="single channels, as in the paper")
@@ -99,6 +100,6 @@ def _export(options: argparse.Namespace) -> None:
 
 
 def _import(options: argparse.Namespace) -> None:
-    changes = open_gallery(options).concepts.import_names(options.file)
+    changes = open_gallery(options).concepts.import_names(options.file, overwrite=options.overwrite)
     cleared = list(changes.values()).count(None)
     print(f"Manual names: {len(changes) - cleared} set, {cleared} cleared.")

@@ -1,11 +1,12 @@
 """A gallery's concepts with their names, as groups or as single channels."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
 from typing import Literal
 
-from ratherthan.concepts.groups import Channels, Groups, read_groups
-from ratherthan.concepts.names import Concept, Names
+from ratherthan.concepts.groups import Channels, Groups, read_fingerprint, read_groups
+from ratherthan.concepts.names import Concept, Names, Outdated
 from ratherthan.errors import RatherthanError
 from ratherthan.store.gallery import Store
 
@@ -13,21 +14,39 @@ Kind = Literal["groups", "channels"]
 
 
 class Catalogue:
-    """A group's id is its place in the frozen list; a single channel's id is its number."""
+    """A group's id is its place in the frozen list; a single channel's id is its number.
+
+    The concepts are those of the moment of opening. `fingerprint` stands for them, and is None while there are none.
+    """
 
     def __init__(self, store: Store) -> None:
         self.store = store
         self.names = Names(store.folder, store.manifest)
+        self.fingerprint: str | None = None
+        # An unfinished gallery opens all the same, and says so when its concepts are asked for.
+        with suppress(RatherthanError, OSError):
+            _ = self.groups
 
     @cached_property
     def groups(self) -> Groups:
+        # Read first, so that a refit between the two reads counts as one after them.
+        fingerprint = read_fingerprint(self.store.folder)
         groups = read_groups(self.store.folder, self.store.manifest)
         if groups is None:
             raise RatherthanError(
                 f"The gallery {self.store.folder} has no concepts yet, since indexing has not finished. "
                 "Run the same `ratherthan index` again: it resumes."
             )
+        self.fingerprint = fingerprint
         return groups
+
+    def check_current(self) -> None:
+        """Refuse to act on ids that now stand for other concepts."""
+        if self.fingerprint and self.fingerprint != read_fingerprint(self.store.folder):
+            raise Outdated(
+                f"The concepts of {self.store.folder} were replaced after it was opened, and their ids with them. "
+                "Reopen the gallery: load it again, or restart its server."
+            )
 
     def channels(self, kind: Kind = "groups") -> tuple[Channels, ...]:
         if kind not in ("groups", "channels"):
@@ -42,4 +61,5 @@ class Catalogue:
             if id not in range(len(channels)):
                 noun = "concept" if kind == "groups" else "channel"
                 raise RatherthanError(f"There is no {noun} {id!r}. Give a number from 0 to {len(channels) - 1}.")
-        return self.names.concepts({int(id): channels[int(id)] for id in wanted})
+        fingerprint = self.fingerprint if kind == "groups" else None
+        return self.names.concepts({int(id): channels[int(id)] for id in wanted}, fingerprint)

@@ -1,5 +1,6 @@
 """A gallery's concepts: groups of channels, frozen once they are fitted."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -46,6 +47,14 @@ def scope(manifest: Manifest) -> str:
 
 def write_groups(folder: Path, manifest: Manifest, groups: Groups) -> None:
     write_json(folder / GROUPS, {"scope": scope(manifest), **asdict(groups)}, indent=None)
+
+
+def read_fingerprint(folder: Path) -> str | None:
+    """Tells the stored concepts from those of any other fit. Its prefix keeps a spreadsheet from seeing a number."""
+    try:
+        return f"fit-{hashlib.sha256((folder / GROUPS).read_bytes()).hexdigest()[:10]}"
+    except FileNotFoundError:
+        return None
 
 
 def read_groups(folder: Path, manifest: Manifest) -> Groups | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,10 @@ DEFAULT_MODEL = "google/siglip-base-patch16-224"
 _RECIPE, _USUAL = "recipe", "usual_crop"
 
 
+class Outdated(RatherthanError):
+    """A name or the concepts have changed since the caller saw them."""
+
+
 @dataclass(frozen=True)
 class Name:
     """`confidence` runs from 0 to 1 for an automatic name, and is None for one that a person gave."""
@@ -32,10 +36,13 @@ class Name:
 
 @dataclass(frozen=True)
 class Concept:
+    """`fingerprint` is that of the fitted concepts among which it has this id. A single channel has none."""
+
     id: int
     channels: Channels
     name: Name | None = None
     spurious: bool = False
+    fingerprint: str | None = field(default=None, compare=False, repr=False)
 
     @property
     def title(self) -> str:
@@ -92,7 +99,7 @@ class Names:
             yield content[self.scope]
             write_json(self.path, content)
 
-    def concepts(self, channels: Mapping[int, Channels]) -> list[Concept]:
+    def concepts(self, channels: Mapping[int, Channels], fingerprint: str | None = None) -> list[Concept]:
         """The concepts with those ids and channels. A manual name outranks an automatic one."""
         records, concepts = self._read()[self.scope], []
         for id, members in channels.items():
@@ -101,7 +108,7 @@ class Names:
             if manual := record.get("manual"):
                 term = built_in_terms().get(manual)
                 name = Name(manual, term.article if term else "")
-            concepts.append(Concept(id, members, name, record.get("spurious", False)))
+            concepts.append(Concept(id, members, name, record.get("spurious", False), fingerprint))
         return concepts
 
     def _get(self, field: str) -> dict[Channels, Any]:
@@ -129,14 +136,21 @@ class Names:
         with self._editing() as records:
             records[_USUAL] = {model: " ".join(f"{value:.6f}" for value in embedding)}
 
-    def _set(self, field: str, values: Mapping[Channels, Any]) -> None:
-        with self._editing() as records:
-            for channels, value in values.items():
-                records.setdefault(_key(channels), {})[field] = value
+    def set_manual(self, names: Mapping[Channels, str | None], seen: Mapping[Channels, str] | None = None) -> None:
+        """Set all of them or none. An empty name takes the manual one away.
 
-    def set_manual(self, names: Mapping[Channels, str | None]) -> None:
-        """Set all of them or none. An empty name takes the manual one away."""
-        self._set("manual", {channels: tidy_name(name) for channels, name in names.items()})
+        `seen` has the names that the writer knew, empty for none. Any other manual name is then not replaced.
+        """
+        with self._editing() as records:
+            for channels, name in names.items():
+                record, name = records.setdefault(_key(channels), {}), tidy_name(name)
+                if seen is not None and record.get("manual") not in (None, name, seen[channels]):
+                    change = f"{name!r} was not stored" if name else "its name was not removed"
+                    raise Outdated(
+                        f"The concept was named {record['manual']!r} in the meantime, so {change}. "
+                        "Make the change again if you still want it."
+                    )
+                record["manual"] = name
 
     def set_automatic(self, names: Mapping[Channels, Name | None], recipe: Recipe | None = None) -> None:
         """None records that the name was withheld."""
@@ -147,4 +161,6 @@ class Names:
                 records[_RECIPE] = {"model": recipe.model, "terms": [*map(astuple, recipe.terms)]}
 
     def set_spurious(self, marks: Mapping[Channels, bool]) -> None:
-        self._set("spurious", marks)
+        with self._editing() as records:
+            for channels, spurious in marks.items():
+                records.setdefault(_key(channels), {})["spurious"] = spurious

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from ratherthan.concepts.catalogue import Catalogue, Kind
@@ -9,8 +10,9 @@ from ratherthan.concepts.groups import Channels
 from ratherthan.concepts.names import tidy_name
 from ratherthan.errors import RatherthanError
 from ratherthan.images.tables import Row, read_table, write_table
+from ratherthan.terminal import note
 
-_HEADER = ("id", "name", "automatic_name", "confidence", "kind", "model", "channels")
+_HEADER = ("id", "name", "automatic_name", "confidence", "kind", "model", "channels", "fingerprint", "exported_name")
 _COLUMNS = {
     "name": ("concept name", "names", "label"),
     "id": ("concept id", "concept"),
@@ -18,6 +20,8 @@ _COLUMNS = {
     "kind": (),
     "model": (),
     "channels": ("channel",),
+    "fingerprint": (),
+    "exported_name": (),
 }
 _KINDS: dict[str, Kind] = {"": "groups", "group": "groups", "channel": "channels"}
 # A spreadsheet may save 12 as 12.0 or 12,0. Three zeros could be thousands, and are refused.
@@ -41,7 +45,8 @@ def export_names(catalogue: Catalogue, path: str | os.PathLike[str]) -> None:
             automatic = (None, None) if confidence is None else (text, f"{confidence:.2f}")
             # The brackets keep "1 234" from becoming one number.
             channels = f"[{' '.join(map(str, concept.channels))}]"
-            rows.append([concept.id, text, *automatic, kind, _model(catalogue), channels])
+            manual = text if confidence is None else None
+            rows.append([concept.id, text, *automatic, kind, _model(catalogue), channels, concept.fingerprint, manual])
     write_table(Path(path).expanduser(), _HEADER, rows)
 
 
@@ -51,8 +56,16 @@ def _number(cell: str) -> int:
     return int(match[1])
 
 
-def _channels(catalogue: Catalogue, row: Row) -> Channels:
-    """The channels that a row speaks of: those that it lists, else those of its id."""
+def _check_model(catalogue: Catalogue, row: Row) -> None:
+    if row["model"] and row["model"].casefold() != _model(catalogue).casefold():
+        raise RatherthanError(
+            f"The row is for {row['model']!r}, and this gallery has {_model(catalogue)!r}. Import it into its "
+            "own gallery, or remove the model column if the channels mean the same in both."
+        )
+
+
+def _channels(catalogue: Catalogue, row: Row, fingerprint: str) -> Channels:
+    """The channels that a row speaks of: those that it lists, else those of its id in the fit with that fingerprint."""
     if cell := row["channels"].strip("[] "):
         words = [cell] if _WHOLE_NUMBER.fullmatch(cell) else re.split(r"[\s,;]+", cell)
         return tuple(sorted(map(_number, words)))
@@ -61,24 +74,40 @@ def _channels(catalogue: Catalogue, row: Row) -> Channels:
         raise RatherthanError(f"There is no kind {row['kind']!r}. Write group or channel.")
     if not row["id"]:
         raise RatherthanError("The row has no id and no channels. Give it one, under a header such as: id,name")
+    if kind == "groups" and fingerprint and fingerprint.casefold() != catalogue.fingerprint:
+        raise RatherthanError(
+            "The id is that of other concepts than this gallery has now, as happens after --regroup. "
+            "Export again and name the new concepts."
+        )
     return catalogue.concepts([_number(row["id"])], kind)[0].channels
 
 
-def import_names(catalogue: Catalogue, path: str | os.PathLike[str]) -> dict[Channels, str | None]:
-    """Set the table's manual names, all or none, and return those that changed. A blank name clears one."""
-    known = {*catalogue.channels(), *catalogue.channels("channels")}
-    names, lines = dict[Channels, str | None](), dict[Channels, int]()
+def _is_export(rows: Sequence[Row]) -> bool:
+    """Whether the table has cells that only an export fills in. One without `exported_name` saw no manual names."""
+    stamps = ("automatic_name", "model", "fingerprint", "exported_name")
+    return any(row["channels"].startswith("[") or any(row[column] for column in stamps) for row in rows)
+
+
+def import_names(
+    catalogue: Catalogue, path: str | os.PathLike[str], *, overwrite: bool = False
+) -> dict[Channels, str | None]:
+    """Set the table's manual names, all or none, and return those that changed. A blank name clears one.
+
+    Without `overwrite`, an export replaces only the manual names that it was made with.
+    """
+    catalogue.check_current()
+    known, manual = {*catalogue.channels(), *catalogue.channels("channels")}, catalogue.names.manual()
+    names, lines, changes = dict[Channels, str | None](), dict[Channels, int](), dict[Channels, str | None]()
     rows = read_table(Path(path).expanduser(), _COLUMNS, optional=set(_COLUMNS) - {"name"})
+    keeps_newer, notes = _is_export(rows) and not overwrite, list[str]()
+    # A row that was added to an export has ids from the same list.
+    fingerprint = next((row["fingerprint"] for row in rows if row["fingerprint"]), "")
     for row in rows:
         try:
             # An automatic name that nobody has touched stays automatic.
             name = None if row["name"] == row["automatic_name"] else tidy_name(row["name"])
-            if row["model"] and row["model"].casefold() != _model(catalogue).casefold():
-                raise RatherthanError(
-                    f"The row is for {row['model']!r}, and this gallery has {_model(catalogue)!r}. Import it into its "
-                    "own gallery, or remove the model column if the channels mean the same in both."
-                )
-            channels = _channels(catalogue, row)
+            _check_model(catalogue, row)
+            channels = _channels(catalogue, row, row["fingerprint"] or fingerprint)
             if channels not in known and name:
                 raise RatherthanError(
                     f"No concept of this gallery has the channels of {name!r}, as happens after --regroup. "
@@ -87,9 +116,24 @@ def import_names(catalogue: Catalogue, path: str | os.PathLike[str]) -> dict[Cha
             if names.setdefault(channels, name) != name:
                 raise RatherthanError(f"Line {lines[channels]} gives this concept another name. Keep one of them.")
             lines.setdefault(channels, row.line)
+            current, exported = manual.get(channels), tidy_name(row["exported_name"])
+            if channels not in known or current == name:
+                continue
+            is_unseen = current not in (None, exported)
+            if not (is_unseen and keeps_newer):
+                changes[channels] = name
+                if is_unseen:
+                    notes.append(f"Line {row.line}: {f'{name!r} replaced' if name else 'cleared'} {current!r}.")
+            elif name == exported:
+                notes.append(f"Line {row.line}: kept {current!r}, which may be newer. --overwrite replaces it.")
+            else:
+                raise RatherthanError(
+                    f"The concept is now named {current!r}, which may be newer than this export. "
+                    "Export again, or pass --overwrite to replace it."
+                )
         except RatherthanError as error:
             raise RatherthanError(f"{path}, line {row.line}: {error} Nothing was imported.") from None
-    manual = catalogue.names.manual()
-    changes = {c: name for c, name in names.items() if c in known and manual.get(c) != name}
-    catalogue.names.set_manual(changes)
+    catalogue.names.set_manual(changes, seen={channels: manual.get(channels, "") for channels in changes})
+    for line in notes:
+        note(line)
     return changes

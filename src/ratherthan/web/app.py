@@ -10,16 +10,35 @@ from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.types import Scope
 
 from ratherthan.api.browsing import NotFound
 from ratherthan.api.gallery import Gallery
+from ratherthan.concepts.names import Outdated
 from ratherthan.errors import RatherthanError
 from ratherthan.images.decode import ImageTooLarge, UnreadableImage
 from ratherthan.web import routes, views
 from ratherthan.web.guard import Access, BodyLimit, Guard
 from ratherthan.web.shared import MAX_UPLOAD, Explorer
 
-_STATUSES = {ImageTooLarge: 413, UnreadableImage: 415, NotFound: 404, RatherthanError: 400, ClientDisconnect: 400}
+_STATUSES = {
+    ImageTooLarge: 413,
+    UnreadableImage: 415,
+    NotFound: 404,
+    Outdated: 409,
+    RatherthanError: 400,
+    ClientDisconnect: 400,
+}
+
+
+class _Scripts(StaticFiles):
+    """Windows' registry may call a .js file plain text, which browsers do not run."""
+
+    async def get_response(self, path: str, scope: Scope) -> Response:
+        response = await super().get_response(path, scope)
+        if path.endswith(".js"):
+            response.headers["Content-Type"] = "text/javascript; charset=utf-8"
+        return response
 
 
 def _described(error: Exception) -> tuple[int, str]:
@@ -62,7 +81,7 @@ def create_app(gallery: Gallery, access: Access | None = None) -> FastAPI:
     app.state.explorer = explorer
     app.include_router(routes.router)
     app.include_router(views.router)
-    app.mount("/static", StaticFiles(packages=[("ratherthan.web", "static")]))
+    app.mount("/static", _Scripts(packages=[("ratherthan.web", "static")]))
     for kind in (RatherthanError, HTTPException, RequestValidationError, ClientDisconnect, OSError):
         app.add_exception_handler(kind, _refuse)
     app.add_middleware(BodyLimit, limits={"/api/uploads": MAX_UPLOAD})

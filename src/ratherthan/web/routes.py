@@ -35,6 +35,7 @@ def describe_gallery(explorer: Open) -> schemas.GalleryInfo:
         classes=list(gallery.classes),
         images=len(gallery),
         accuracy=gallery.accuracy,
+        fingerprint=gallery.concepts.fingerprint,
         confusion=confusion,
     )
 
@@ -138,7 +139,8 @@ def change_concept(
     if change.spurious is not None and kind != "groups":
         raise RatherthanError("A single channel cannot be marked as spurious. Mark the group that holds it.")
     if "name" in change.model_fields_set:
-        explorer.gallery.concepts.rename(id, change.name, kind=kind)
+        previous = (change.previous_name or "") if "previous_name" in change.model_fields_set else None
+        explorer.gallery.concepts.rename(id, change.name, kind=kind, previous=previous)
     if change.spurious is not None:
         explorer.gallery.concepts.mark_spurious(id, change.spurious)
     return get_concept(explorer, id, kind)

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from ratherthan.api.browsing import Listing, Use
 from ratherthan.concepts.names import Concept
 from ratherthan.concepts.vocabulary import LONGEST_NAME
-from ratherthan.contrast.result import Method, NearMiss, Status
+from ratherthan.contrast.result import Method, NearMiss, Role, Status
 
 
 class Problem(BaseModel):
@@ -26,6 +26,7 @@ class GalleryInfo(BaseModel):
     classes: list[str]
     images: int
     accuracy: float
+    fingerprint: str | None = Field(description="Stands for the concepts, and changes when they are fitted anew.")
     confusion: list[Outcome] = Field(description="The cells of the confusion matrix that are not 0.")
 
 
@@ -44,6 +45,7 @@ class ReasonInfo(BaseModel):
     confidence: float | None
     channels: list[int]
     relevance: float
+    role: Role
     nearly_absent: bool
     margin_after: float | None
 
@@ -115,6 +117,9 @@ class ConceptChange(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     name: str | None = Field(None, max_length=LONGEST_NAME, description="Null or empty takes the manual name away.")
+    previous_name: str | None = Field(
+        None, description="The name that you saw, or null for none. Any other manual name is then kept, with 409."
+    )
     spurious: bool | None = None
 
 

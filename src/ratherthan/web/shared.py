@@ -7,12 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, ParamSpec, TypeVar
 
-from fastapi import Depends, Path, Query, Request
+from fastapi import Depends, Header, Path, Query, Request
 from pydantic import BeforeValidator
 
 from ratherthan.api.browsing import Browser, Order, Question
 from ratherthan.api.explanation import Explanation, WhatIf
 from ratherthan.api.gallery import Gallery
+from ratherthan.concepts.names import Outdated
 from ratherthan.contrast.explaining import Settings
 from ratherthan.contrast.result import Method
 
@@ -58,11 +59,21 @@ class Explorer:
         # A path that starts with a dash would be read as an option.
         images, out = (f"./{path}" if path.startswith("-") else path for path in (images, out))
         words = ["ratherthan", "suppress", images, "--gallery", str(self.gallery.path.resolve()), "--concept", *ids]
-        return shlex.join([*words, "--out", out]) if ids else None
+        fingerprint = str(self.gallery.concepts.fingerprint)
+        return shlex.join([*words, "--fingerprint", fingerprint, "--out", out]) if ids else None
 
 
-async def _explorer(request: Request) -> Explorer:
+def _explorer(
+    request: Request,
+    concepts_fingerprint: Annotated[
+        str | None, Header(description="From /api/gallery. If the concepts are no longer those, the answer is 409.")
+    ] = None,
+) -> Explorer:
+    """Nothing is answered unless the caller, this server and the gallery mean the same concepts by an id."""
     explorer: Explorer = request.app.state.explorer
+    explorer.gallery.catalogue.check_current()
+    if concepts_fingerprint and concepts_fingerprint != explorer.gallery.concepts.fingerprint:
+        raise Outdated("The server now has other concepts, so the ids on this page are out of date. Reload the page.")
     return explorer
 
 

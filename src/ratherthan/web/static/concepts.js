@@ -28,25 +28,40 @@ function example(strip, { index, picture }) {
 
 // One after another, so that the last edit wins. `keepalive` lets an edit outlive its page.
 let edits = Promise.resolve();
+const inTurn = (edit) => (edits = edits.then(edit, edit));
+const addressOf = (element, id) => `/api/concepts/${id}?kind=${kindOf(element)}`;
 
-function change(element, id, fields) {
-  const address = `/api/concepts/${id}?kind=${kindOf(element)}`;
+function change(address, fields) {
   const headers = { "Content-Type": "application/json" };
-  const send = () => json(address, { method: "PATCH", headers, body: JSON.stringify(fields), keepalive: true });
-  return (edits = edits.then(send, send));
+  return json(address, { method: "PATCH", headers, body: JSON.stringify(fields), keepalive: true });
 }
 
 function startRenaming(form) {
   const [input, status] = form.children;
+  const address = addressOf(form, form.dataset.id);
+
+  function show({ name }, typed) {
+    const unchanged = input.value === typed;
+    input.defaultValue = name ?? "";
+    if (unchanged) form.reset();
+  }
+
+  async function save(typed) {
+    const saved = await change(address, { name: typed, previous_name: input.defaultValue }).catch(async (error) => {
+      // A name that was given elsewhere can be replaced once it has been shown here.
+      const stored = await json(address).catch(() => null);
+      if (stored && (stored.name ?? "") !== input.defaultValue) show(stored, typed);
+      throw error;
+    });
+    show(saved, typed);
+    status.textContent = saved.confidence !== null ? "back to the automatic name" : saved.name ? "saved" : "name removed";
+  }
+
   input.addEventListener("keydown", (event) => event.key === "Escape" && form.reset());
   input.addEventListener("change", async () => {
     const typed = input.value;
     status.textContent = "not saved";
-    const { name, confidence } = await change(form, form.dataset.id, { name: typed });
-    const unchanged = input.value === typed;
-    input.defaultValue = name ?? "";
-    if (unchanged) form.reset();
-    status.textContent = confidence === null ? (name ? "saved" : "name removed") : "back to the automatic name";
+    await inTurn(() => save(typed));
   });
 }
 
@@ -74,7 +89,8 @@ export function startConcepts(main) {
   });
   for (const box of main.querySelectorAll("[data-spurious]")) {
     box.addEventListener("change", async () => {
-      await change(box, box.dataset.spurious, { spurious: box.checked }).catch((error) => {
+      const [address, spurious] = [addressOf(box, box.dataset.spurious), box.checked];
+      await inTurn(() => change(address, { spurious })).catch((error) => {
         box.checked = !box.checked;
         throw error;
       });

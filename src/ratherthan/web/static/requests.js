@@ -14,8 +14,12 @@ addEventListener("unhandledrejection", (event) => {
   if (event.reason.name !== "AbortError") say(event.reason.message);
 });
 
+// The page may outlive its server, and the next one may have other concepts under the same ids.
+const { fingerprint } = document.querySelector("main").dataset;
+
 export async function request(address, options) {
-  const response = await fetch(address, options).catch((error) => {
+  const headers = { ...options?.headers, "Concepts-Fingerprint": fingerprint };
+  const response = await fetch(address, { ...options, headers }).catch((error) => {
     throw error.name === "AbortError" ? error : new Error("The server does not answer. Is it still running?");
   });
   if (response.ok) return response;
