@@ -164,10 +164,10 @@ def test_a_second_writer_is_turned_away(own_gallery, model_folder, image_folder)
         ratherthan.index(model_folder, image_folder, out=own_gallery.path, names=False)
 
 
-def test_a_reader_keeps_its_version_while_the_gallery_changes(own_gallery, model_folder, images, gallery):
-    for file in sorted(images.glob("vase/*"))[::2]:
-        file.unlink()
-    ratherthan.index(model_folder, images, out=own_gallery.path, names=False)
+def test_a_reader_keeps_its_version_while_images_are_added(own_gallery, model_folder, images, gallery):
+    drawings(1, 800)[0][0].save(images / "teapot" / "a_first.png")
+    for _ in range(2):
+        assert len(ratherthan.index(model_folder, images, out=own_gallery.path, names=False)) == 34
     assert answers(own_gallery) == answers(gallery)
 
 

@@ -22,7 +22,7 @@ from ratherthan.studies.evaluation.study import Plan, run_study
 from ratherthan.studies.evaluation.tables import Rows, length_tables, study_tables
 from ratherthan.studies.evaluation.trials import BLOCK
 
-_STATISTICS = "statistics.json"
+STATISTICS = "statistics.json"
 _FORMAT = 1
 
 
@@ -33,6 +33,7 @@ class Evaluation:
     statistics: dict[str, Any]
     lengths: Lengths
     tables: dict[str, Rows]
+    source: Path | None = None  # The table of --from-lengths, which saving must not replace.
 
     @property
     def conclusions(self) -> list[str]:
@@ -53,11 +54,11 @@ class Evaluation:
         from ratherthan.report.evaluation import evaluation_files
 
         folder = Path(out).expanduser()
-        check_output(folder, marker=_STATISTICS, overwrite=overwrite)
+        check_output(folder, marker=STATISTICS, overwrite=overwrite, reading=self.source)
         with replacing_folder(folder) as scratch:
             for name, (header, *rows) in self.tables.items():
                 write_table(scratch / f"{name}.csv", [*map(str, header)], rows)
-            write_json(scratch / _STATISTICS, self.statistics)
+            write_json(scratch / STATISTICS, self.statistics)
             for name, content in evaluation_files(self.statistics, self.lengths).items():
                 (scratch / name).write_bytes(content)
         return folder / "report.html"
@@ -88,8 +89,9 @@ def evaluate(
     if (gallery is None) == (from_lengths is None):
         raise RatherthanError("The study needs one source. Give either --gallery or --from-lengths.")
     _check_numbers(queries=queries, batch_size=batch_size, tolerance=tolerance, seed=seed)
+    source = None if from_lengths is None else Path(from_lengths).expanduser().absolute()
     if out is not None:
-        check_output(Path(out).expanduser(), marker=_STATISTICS, overwrite=overwrite)
+        check_output(Path(out).expanduser(), marker=STATISTICS, overwrite=overwrite, reading=source)
     setup: dict[str, Any] = {"seed": operator.index(seed), "alpha": ALPHA, "tolerance": float(tolerance)}
     further: dict[str, Any] = {}
     tables: dict[str, Rows] = {}
@@ -115,7 +117,7 @@ def evaluate(
         notes = summary.study_notes(gallery.store, study)
     tests = length_statistics(lengths, tolerance=tolerance, seed=seed)
     statistics = {"format": _FORMAT, "setup": setup, **tests, **further, "notes": tests["notes"] + notes}
-    evaluation = Evaluation(statistics, lengths, length_tables(lengths, tests["r2"]) | tables)
+    evaluation = Evaluation(statistics, lengths, length_tables(lengths, tests["r2"]) | tables, source)
     if out is not None:
         evaluation.save(out, overwrite=overwrite)
     return evaluation

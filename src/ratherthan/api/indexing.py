@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -16,7 +17,8 @@ from torch import Tensor
 from ratherthan.api.classes import classes_from_labels
 from ratherthan.api.gallery import Gallery
 from ratherthan.concepts.fitting import MOST_CHANNELS, fit_groups
-from ratherthan.concepts.groups import read_groups, write_groups
+from ratherthan.concepts.groups import GROUPS, read_groups, write_groups
+from ratherthan.concepts.names import NAMES
 from ratherthan.concepts.vocabulary import read_vocabulary
 from ratherthan.errors import RatherthanError
 from ratherthan.images.batches import check_two_classes
@@ -26,7 +28,8 @@ from ratherthan.models.devices import HalvingBatches, default_batch_size, pick_d
 from ratherthan.models.loading import ModelLike, ModelOptions, load_classifier, numbered_classes
 from ratherthan.relevance.attribution import Relevance, check_relevance
 from ratherthan.store.gallery import Store, attribution_for
-from ratherthan.store.indexing import Worker, check_folder, list_entries, update_gallery
+from ratherthan.store.indexing import Worker, check_folder, update_gallery
+from ratherthan.store.listing import list_images
 from ratherthan.store.manifest import MANIFEST, read_manifest
 from ratherthan.store.records import Recorder
 from ratherthan.store.writing import sole_writer, write_rows
@@ -40,6 +43,21 @@ def first_tensor(images: ImageSet) -> Tensor | None:
     except UnreadableImage:
         return None
     return image if isinstance(image, Tensor) and image.is_floating_point() else None
+
+
+def searched_folder(source: Any, images: ImageSet) -> Path | None:
+    """The folder in which the images were found. What a table leaves out was removed, whatever its folder holds."""
+    is_table = isinstance(source, str | os.PathLike) and not Path(source).expanduser().is_dir()
+    return None if is_table else images.root
+
+
+def _forget_concepts(folder: Path) -> None:
+    """The names may be hours of work, so they are set aside."""
+    if (folder / NAMES).exists():
+        former = next(path for n in count(1) if not (path := folder / f"former-names-{n}.json").exists())
+        (folder / NAMES).rename(former)
+        note(f"These are other images, so they get their own concepts. The former names are in {former}.")
+    (folder / GROUPS).unlink(missing_ok=True)
 
 
 def index(
@@ -92,7 +110,7 @@ def index(
     if chosen.channels > MOST_CHANNELS:
         raise RatherthanError(f"{chosen.name!r} has more than {MOST_CHANNELS:,} channels. Choose another --layer.")
     note(f"Concept layer: {chosen.name} ({chosen.channels} channels at {chosen.positions} positions).")
-    entries = list_entries(found, outputs.__getitem__)
+    listing = list_images(found, searched_folder(images, found), outputs.__getitem__)
 
     is_temporary = folder is None
     folder = folder or Path(tempfile.mkdtemp(prefix="ratherthan-"))
@@ -106,7 +124,10 @@ def index(
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with sole_writer(folder):
-            update_gallery(folder, classifier, attribution, found, entries, worker, overwrite=overwrite)
+            forget = partial(_forget_concepts, folder)
+            update_gallery(
+                folder, classifier, attribution, listing, worker, overwrite=overwrite, forget_concepts=forget
+            )
             store = Store(folder, place)
             store.classifier, store.attribution = classifier, attribution
             if regroup or read_groups(folder, store.manifest) is None:

@@ -13,19 +13,24 @@ from ratherthan.api import evaluation
 from ratherthan.api.explanation import Explanation, save_report
 from ratherthan.api.finetuning import finetune
 from ratherthan.api.gallery import Gallery
-from ratherthan.api.indexing import first_tensor, index
+from ratherthan.api.indexing import first_tensor, index, searched_folder
 from ratherthan.concepts.vocabulary import read_vocabulary
 from ratherthan.contrast.explaining import Settings
 from ratherthan.contrast.result import Method
 from ratherthan.errors import RatherthanError
-from ratherthan.files import check_output, write_atomically
+from ratherthan.files import check_output, remove_result, write_atomically
 from ratherthan.images.batches import hold_out
+from ratherthan.images.decode import UnreadableImage, open_image
+from ratherthan.images.labels import ClassIndex
 from ratherthan.images.sources import ImageSet, read_images
+from ratherthan.models.features import check_splits, split_images
 from ratherthan.models.finetuning import class_names
 from ratherthan.models.layers import find_layer
 from ratherthan.models.loading import ModelLike, ModelOptions, load_classifier
 from ratherthan.models.retraining import Training
-from ratherthan.relevance.attribution import Relevance
+from ratherthan.relevance.attribution import Relevance, check_relevance
+from ratherthan.store.indexing import check_folder, rows_to_overwrite
+from ratherthan.store.listing import list_images
 from ratherthan.terminal import note
 
 # Marks a folder as one that `run` or `demo` made, finished or not.
@@ -69,7 +74,7 @@ def run(
     """Fine-tune on the training split, index the held-out one, explain some of it, and write `out`/report.html."""
     folder = Path(out).expanduser()
     _check_folder(folder, options.get("overwrite", False))
-    return _run(read_images(data), folder, model, dict(options), [])
+    return _run(data, folder, model, dict(options), [])
 
 
 def demo(
@@ -77,19 +82,22 @@ def demo(
 ) -> Run:
     """`run` on teapots and vases that are drawn into `out`/drawn, with a mask for each part."""
     from ratherthan.images.drawn import write_drawn_set
+    from ratherthan.images.drawn.folder import MARKER
 
     folder = Path(out).expanduser()
     _check_folder(folder, options.get("overwrite", False))
+    check_output(folder / "drawn", marker=MARKER, overwrite=True)
     note(_DRAWN)
     write_atomically(folder / _MARKER, b"")
     write_drawn_set(folder / "drawn", train=30, test=40, seed=options.get("seed", 0))
-    return _run(read_images(folder / "drawn" / "images"), folder, model, dict(options), [_DRAWN])
+    return _run(folder / "drawn" / "images", folder, model, dict(options), [_DRAWN])
 
 
 def _check_folder(folder: Path, overwrite: bool) -> None:
     # A run that failed before it made anything leaves nothing to lose.
     if not (folder.is_dir() and {path.name for path in folder.iterdir()} == {_MARKER}):
         check_output(folder, marker=_MARKER, overwrite=overwrite)
+    check_folder(folder / "gallery")
 
 
 def _held_out(images: ImageSet, seed: int) -> tuple[ImageSet, ImageSet]:
@@ -102,6 +110,32 @@ def _held_out(images: ImageSet, seed: int) -> tuple[ImageSet, ImageSet]:
     elif "test" not in splits:
         splits = {"train": splits["train"], "test": splits["val"]}
     return replace(images, splits=splits), images.subset(splits["test"])
+
+
+def _is_readable(images: ImageSet, index: int) -> bool:
+    try:
+        if not isinstance(image := images[index].image, torch.Tensor):
+            open_image(image)
+    except UnreadableImage:
+        return False
+    return True
+
+
+def _check_classes(images: ImageSet, classes: ClassIndex, seed: int) -> None:
+    """Every class needs training images, and a contrast needs held-out images of two."""
+    outputs = [classes.find(label, hint="Add it to --classes.") for label in images.labels()]
+    labels = torch.tensor(outputs)
+    check_splits(split_images(images, labels, range(len(images)), seed), labels, dict(enumerate(classes.classes)))
+    held = set[int]()
+    for position in images.splits["test"]:
+        if outputs[position] not in held and _is_readable(images, position):
+            held.add(outputs[position])
+    if len(held) < 2:
+        found = f"one class only ({classes.classes[held.pop()]!r})" if held else "no class"
+        raise RatherthanError(
+            f"The held-out split has readable images of {found}, and a contrast needs two. "
+            "Add test images of another class, or without splits give each class more images."
+        )
 
 
 def _worth_showing(gallery: Gallery) -> list[int]:
@@ -117,7 +151,8 @@ def _worth_showing(gallery: Gallery) -> list[int]:
     return in_turn[:_TYPICAL] + mistakes
 
 
-def _run(images: ImageSet, folder: Path, model: ModelLike, options: dict[str, Any], summary: Sequence[str]) -> Run:
+def _run(data: Any, folder: Path, model: ModelLike, options: dict[str, Any], summary: Sequence[str]) -> Run:
+    images = read_images(data)
     method, with_study = Settings(options.pop("method", "verified")).method, options.pop("evaluate", True)
     shared = {key: options.pop(key) for key in ("seed", "device") if key in options}
     indexing = {
@@ -126,7 +161,8 @@ def _run(images: ImageSet, folder: Path, model: ModelLike, options: dict[str, An
     all_layers = options.pop("all_layers", False)
     options.pop("overwrite", None)
     # Mistakes that would otherwise show only after minutes of training.
-    classes, _ = class_names(images.labels(), options.get("classes"))
+    classes, aliases = class_names(images.labels(), options.get("classes"))
+    check_relevance(indexing.get("relevance") or "lrp")
     if indexing.get("vocabulary"):
         read_vocabulary(indexing["vocabulary"])
     if indexing.get("layer"):
@@ -135,9 +171,15 @@ def _run(images: ImageSet, folder: Path, model: ModelLike, options: dict[str, An
         )
         find_layer(base.graph, indexing["layer"])
     images, held_out = _held_out(images, shared.get("seed", 0))
+    _check_classes(images, ClassIndex(classes, aliases), shared.get("seed", 0))
+    if (folder / "gallery").exists():
+        rows_to_overwrite(folder / "gallery", list_images(held_out, searched_folder(data, images), lambda _: 0))
 
     write_atomically(folder / _MARKER, b"")
     training = finetune(model, images, out=folder / "model", all_layers=all_layers, overwrite=True, **shared, **options)
+    # These describe the former model.
+    (report := folder / "report.html").unlink(missing_ok=True)
+    remove_result(folder / "evaluation", marker=evaluation.STATISTICS)
     gallery = index(folder / "model", held_out, out=folder / "gallery", overwrite=True, **shared, **indexing)
     lines = [
         *summary,
@@ -159,7 +201,6 @@ def _run(images: ImageSet, folder: Path, model: ModelLike, options: dict[str, An
             note("\n".join(study.conclusions))
         except RatherthanError as error:
             note(f"The paper's study is left out: {error}")
-    report = folder / "report.html"
     save_report(
         explanations, report, title="Why this class rather than that?", summary=lines, scores=training.test, links=links
     )

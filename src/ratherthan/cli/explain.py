@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ratherthan.cli.options import Commands, add_command, add_gallery, open_gallery
 from ratherthan.errors import RatherthanError
+from ratherthan.files import check_not_stored
 from ratherthan.terminal import note, printable
 
 
@@ -44,6 +45,7 @@ def _outputs(options: argparse.Namespace) -> list[Path]:
     paths = [out]
     if output_kind(out) == "png" and images > 1:
         paths = [out.with_stem(f"{out.stem}-{number:0{len(str(images))}}") for number in range(1, images + 1)]
+    check_not_stored(out)
     inputs = [Path(name) for name in (*options.images, options.near_miss) if name and Path(name).exists()]
     for path in filter(Path.exists, paths):
         if any(map(path.samefile, inputs)):

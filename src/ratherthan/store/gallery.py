@@ -8,12 +8,12 @@ from pathlib import Path
 import torch
 
 from ratherthan.errors import RatherthanError
-from ratherthan.models.classifier import Classifier, read_classifier
+from ratherthan.models.classifier import MANIFEST, Classifier, read_classifier
 from ratherthan.models.split import Split, State
 from ratherthan.relevance.attribution import Attribution, Relevance
 from ratherthan.store.manifest import MODEL, describe, read_manifest
 from ratherthan.store.search import NearMissSearch
-from ratherthan.store.table import Table
+from ratherthan.store.table import Table, outdated
 
 
 def attribution_for(
@@ -45,7 +45,19 @@ class Store:
 
     @cached_property
     def classifier(self) -> Classifier:
-        if not (self.folder / MODEL).is_dir():
+        try:
+            classifier = self._stored_classifier()
+        except RatherthanError as error:
+            if self.table.is_outdated():
+                raise outdated(self.folder) from error
+            raise
+        # A model that took this one's place may have the same weights.
+        if read_manifest(self.folder).difference(self.manifest):
+            raise outdated(self.folder)
+        return classifier
+
+    def _stored_classifier(self) -> Classifier:
+        if not (self.folder / MODEL / MANIFEST).is_file():
             raise RatherthanError(
                 f"The gallery {self.folder} does not hold its model. "
                 "Pass the model that it was indexed with: --model, or load(gallery, model=model)."

@@ -1,20 +1,22 @@
 """Bringing a gallery up to date with a set of images, from wherever an earlier run stopped."""
 
-import hashlib
 import math
 import shutil
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from ratherthan.errors import RatherthanError
-from ratherthan.images.batches import chunks, decoded, note_skipped
+from ratherthan.files import check_not_stored, remove_result
+from ratherthan.images.batches import note_skipped
 from ratherthan.images.sources import ImageSet
+from ratherthan.models.classifier import MANIFEST as MODEL_MANIFEST
 from ratherthan.models.classifier import Classifier, save_classifier
 from ratherthan.relevance.attribution import Attribution
 from ratherthan.store import writing
 from ratherthan.store.columns import SKETCH_SIZE
+from ratherthan.store.listing import Listing, are_other_images, out_of_reach, readable_pixels
 from ratherthan.store.manifest import (
     IMAGES,
     MANIFEST,
@@ -24,8 +26,7 @@ from ratherthan.store.manifest import (
     read_manifest,
     write_manifest,
 )
-from ratherthan.store.records import Entry, content_hash
-from ratherthan.store.table import open_dataset
+from ratherthan.store.records import Entry
 from ratherthan.terminal import note, progress
 
 # Indexes the entries into the gallery's folder: in this process, or on a cluster.
@@ -35,32 +36,13 @@ _THUMBNAIL_BYTES = 20_000
 
 
 def check_folder(folder: Path) -> None:
-    """Refuse, before any work, a place that holds something other than a gallery."""
+    """Refuse, before any work, a place that holds something other than a gallery, or that cannot hold one."""
+    check_not_stored(folder)
     if folder.exists() and not (folder / MANIFEST).is_file():
         ours = (writing.LOCK, f".{MANIFEST}.")
         if not folder.is_dir() or not all(path.name.startswith(ours) for path in folder.iterdir()):
             raise RatherthanError(f"{folder} already holds other files. Choose a new or empty folder for --out.")
-
-
-def list_entries(images: ImageSet, find_label: Callable[[str | int], int]) -> list[Entry]:
-    def identify(index: int) -> tuple[int, int, str]:
-        sample = images[index]
-        label = find_label(sample.label)
-        identity = ascii((sample.path, label, content_hash(sample.image)))
-        return index, label, hashlib.sha256(identity.encode()).hexdigest()[:32]
-
-    entries, seen = [], Counter[str]()
-    with progress("Reading images", len(images)) as advance:
-        for batch in decoded(identify, chunks(range(len(images)), 64)):
-            for item in batch:
-                if isinstance(item, Exception):
-                    note(f"Skipped: {item}")
-                    continue
-                index, label, key = item
-                seen[key] += 1
-                entries.append(Entry(index, label, f"{key}-{seen[key]}"))
-            advance(len(batch))
-    return entries
+    writing.check_hard_links(folder)
 
 
 def bytes_per_image(manifest: Manifest, attribution: Attribution) -> int:
@@ -79,36 +61,57 @@ def _check_space(folder: Path, needed: int) -> None:
         )
 
 
-def _check_same_images(folder: Path, images: ImageSet, stored: Mapping[str, int], wanted: Mapping[str, int]) -> None:
+def _check_same_images(folder: Path, images: ImageSet, rows: Sequence[writing.Row]) -> None:
     """Refuse to drop every image unasked: the user most likely named the wrong folder."""
-    if stored and not stored.keys() & wanted.keys():
-        paths = set(open_dataset(folder).to_table(columns=["path"])["path"].to_pylist()) - {None}
-        if not paths or not any(sample.path in paths for sample in images):
-            raise RatherthanError(
-                f"The gallery {folder} holds none of these images, and would lose all {len(stored)} of its own. "
-                "Choose another --out, or pass --overwrite."
-            )
+    paths = {row.path for row in rows} - {None}
+    if not paths or not any(sample.path in paths for sample in images):
+        raise RatherthanError(
+            f"The gallery {folder} holds none of these images, and would lose all {len(rows)} of its own. "
+            "Choose another --out, or pass --overwrite."
+        )
 
 
-def _remove(folder: Path, name: str) -> None:
-    """Rename first, so that an interruption leaves all of it or none."""
-    if (path := folder / name).exists():
-        path.rename(folder / f".{name}.removed.partial")
-    for leftover in folder.glob(f".{name}.*.partial"):
-        shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
+def rows_to_overwrite(folder: Path, listing: Listing) -> list[writing.Row]:
+    """The gallery's rows, as far as they can be read. Refuses to lose one that cannot be indexed again now."""
+    rows = []
+    with suppress(ValueError, OSError):
+        rows = writing.stored_rows(folder)
+    if lost := out_of_reach(listing, rows):
+        first = next(iter(lost))
+        raise RatherthanError(
+            f"--overwrite would lose {len(lost)} of the images in {folder} that cannot be read now, such as "
+            f"{first.path or first.index!r}. Make them readable, remove them from the images, or choose another --out."
+        )
+    return rows
+
+
+def _remove_rows(folder: Path) -> None:
+    """Rename first, so that an interruption leaves all of them or none."""
+    _remove_leftovers(folder)
+    if (folder / IMAGES).exists():
+        (folder / IMAGES).rename(folder / f".{IMAGES}.removed.partial")
+    _remove_leftovers(folder)
+
+
+def _remove_leftovers(folder: Path) -> None:
+    for leftover in (path for name in (IMAGES, MODEL) for path in folder.glob(f".{name}.*.partial")):
+        shutil.rmtree(leftover)
 
 
 def update_gallery(
     folder: Path,
     classifier: Classifier,
     attribution: Attribution,
-    images: ImageSet,
-    entries: Sequence[Entry],
+    listing: Listing,
     worker: Worker,
     *,
     overwrite: bool,
+    forget_concepts: Callable[[], None],
 ) -> Manifest:
-    """Index the entries that the gallery lacks, and drop its images that are not among them."""
+    """Index the images that the gallery lacks, and drop those that were removed.
+
+    `forget_concepts` is called before other images overwrite the gallery's, so that a resumed run finds it done.
+    """
     manifest = describe(classifier, attribution.split, attribution.kind)
     if (folder / MANIFEST).exists():
         reason = read_manifest(folder).difference(manifest)
@@ -116,38 +119,46 @@ def update_gallery(
             raise RatherthanError(
                 f"The gallery {folder} was indexed with {reason}. Choose another --out, or pass --overwrite."
             )
-    is_new = overwrite or not writing.has_dataset(folder)
-    stored, wanted = (
-        {} if is_new else writing.stored_indices(folder),
-        {entry.key: entry.index for entry in entries},
-    )
-    _check_same_images(folder, images, stored, wanted)
-    missing = [entry for entry in entries if entry.key not in stored]
-    needs_model = classifier.is_storable and (overwrite or not (folder / MODEL).exists())
+    former = rows_to_overwrite(folder, listing) if overwrite else []
+    rows = writing.stored_rows(folder) if writing.has_dataset(folder) and not overwrite else []
+    unreachable = {row.key: index for row, index in out_of_reach(listing, rows).items()}
+    stood_in_for = set(unreachable.values())
+    entries = [entry for entry in listing.entries if entry.index not in stood_in_for]
+    stored, wanted = {row.key: row.index for row in rows}, {entry.key: entry.index for entry in entries} | unreachable
+    kept, missing = len(stored.keys() & wanted.keys()), [entry for entry in entries if entry.key not in stored]
+    if rows and not kept:
+        _check_same_images(folder, listing.images, rows)
+    if (rows or former) and not kept and next(readable_pixels(listing, missing, manifest.preprocessing), None) is None:
+        raise RatherthanError(f"None of the images can be read, so {folder} stays as it is. Check their files.")
+    needs_model = classifier.is_storable and (overwrite or not (folder / MODEL / MODEL_MANIFEST).exists())
     model_bytes = sum(weight.nbytes for weight in classifier.graph.weights.values()) if needs_model else 0
     _check_space(folder, model_bytes + len(missing) * bytes_per_image(manifest, attribution))
 
     if overwrite:
-        _remove(folder, IMAGES)
-    if overwrite or needs_model:
-        _remove(folder, MODEL)
+        if are_other_images(listing, former, manifest.preprocessing):
+            forget_concepts()
+        _remove_rows(folder)
+        remove_result(folder / MODEL, marker=MODEL_MANIFEST)
     write_manifest(folder, manifest)
     writing.create_dataset(folder)
     if needs_model:
         save_classifier(classifier, folder / MODEL)
     writing.keep_only(folder, stored, wanted)
     if stored:
-        kept = len(entries) - len(missing)
         note(f"Keeping {kept} images, dropping {len(stored) - kept} and adding {len(missing)}.")
+    if unreachable:
+        note(f"The files of {len(unreachable)} of them cannot be read now, so they stay as they were indexed.")
     problems: list[str] = []
     with progress("Indexing", len(missing)) as advance:
         for written in worker(missing) if missing else ():
             writing.commit(folder, written.fragments)
             problems += written.problems
             advance(written.count)
+    writing.purge(folder)
+    _remove_leftovers(folder)
     manifest = replace(manifest, complete=True, skipped=tuple(sorted(problems)))
     note_skipped(manifest.skipped, listed_in=str(folder / MANIFEST))
-    if len(problems) == len(entries):
+    if not kept and len(problems) == len(missing):
         raise RatherthanError("None of the images can be read. Check the files listed above.")
     write_manifest(folder, manifest)
     return manifest

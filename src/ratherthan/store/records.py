@@ -38,20 +38,26 @@ class _Decoded:
     thumbnail: bytes
 
 
-def content_hash(image: ImageLike) -> str:
+def stored_path(path: str | None) -> str | None:
+    """A file name that is not valid text is kept with its odd bytes spelled out."""
+    return path and path.encode(errors="backslashreplace").decode()
+
+
+def content_hash(image: ImageLike) -> str | None:
+    """None for an image that cannot be read now. Decoding it says why."""
     if isinstance(image, Path):
         try:
             with image.open("rb") as file:
                 return hashlib.file_digest(file, "sha256").hexdigest()
         except OSError:
-            return "unreadable"  # Decoding it says why.
+            return None
     if isinstance(image, Image.Image):
         # A PIL image may not have been read yet, and may prove broken.
         try:
             header = repr((image.mode, image.size, image.getpalette(), image.getexif().get(0x0112)))
             return hashlib.sha256(header.encode() + image.tobytes()).hexdigest()
         except (OSError, ValueError):
-            return "unreadable"
+            return None
     content = columns.pack_exact(image.detach().float()) if isinstance(image, Tensor) else image
     return hashlib.sha256(content if isinstance(content, bytes) else repr(content).encode()).hexdigest()
 
@@ -79,9 +85,7 @@ class Recorder:
             sample = images[entry.index]
             pixels = self.preprocessing.pixels(sample.image)
             thumbnail = _thumbnail(self.preprocessing.picture(pixels))
-            # A file name that is not valid text is kept with its odd bytes spelled out.
-            path = sample.path and sample.path.encode(errors="backslashreplace").decode()
-            return _Decoded(entry, path, pixels, columns.pack_pixels(pixels), thumbnail)
+            return _Decoded(entry, stored_path(sample.path), pixels, columns.pack_pixels(pixels), thumbnail)
 
         ahead = self.attribution.split.device.type != "cpu"
         for batch in decoded(decode, chunks(entries, self.batches.size), ahead=ahead):

@@ -1,7 +1,8 @@
 """Reading one committed version of a gallery's images. An image is addressed by its index."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from contextlib import suppress
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import lance
 import numpy as np
 import pyarrow as pa
 import torch
+from lance.fragment import FragmentMetadata
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -23,12 +25,27 @@ _CACHES = {"metadata_cache_size_bytes": 2**26, "index_cache_size_bytes": 2**28}
 
 
 def open_dataset(folder: Path) -> lance.LanceDataset:
+    latest = partial(lance.LanceDataset, folder.resolve() / IMAGES, **_CACHES)  # type: ignore[arg-type]
+    # A writer may clean up the version that was the latest a moment ago.
+    with suppress(ValueError, OSError):
+        return latest()
     try:
-        return lance.LanceDataset(folder.resolve() / IMAGES, **_CACHES)  # type: ignore[arg-type]
+        return latest()
     except (ValueError, OSError) as error:
         raise RatherthanError(
             f"The gallery {folder} has no readable {IMAGES}. Run `ratherthan index` again, or restore it from a copy."
         ) from error
+
+
+def outdated(folder: Path) -> RatherthanError:
+    return RatherthanError(
+        f"The gallery {folder} was indexed again or moved since it was opened. "
+        "Reopen it: call load() again, or restart `ratherthan serve`."
+    )
+
+
+def _contents(dataset: lance.LanceDataset) -> list[FragmentMetadata]:
+    return [fragment.metadata for fragment in dataset.get_fragments()]
 
 
 class Table:
@@ -37,10 +54,7 @@ class Table:
     def __init__(self, folder: Path, manifest: Manifest) -> None:
         self.folder, self.manifest = folder, manifest
         self.dataset = open_dataset(folder)
-        try:
-            small = self.dataset.to_table(columns=["index", "label", "prediction", "margin"])
-        except (ValueError, OSError) as error:
-            raise self._damaged(error) from error
+        small = self._scan("index", "label", "prediction", "margin")
         self._offsets = np.argsort(small["index"].to_numpy(), kind="stable")
         self.indices: NDArray[np.int64] = small["index"].to_numpy()[self._offsets]
         self.labels: NDArray[np.int32] = small["label"].to_numpy()[self._offsets]
@@ -50,7 +64,22 @@ class Table:
     def __len__(self) -> int:
         return len(self.indices)
 
-    def _damaged(self, error: Exception) -> RatherthanError:
+    def is_outdated(self) -> bool:
+        """Whether the gallery's rows are no longer those of this version."""
+        try:
+            return _contents(open_dataset(self.folder)) != _contents(self.dataset)
+        except RatherthanError:
+            return True
+
+    def _scan(self, *names: str) -> pa.Table:
+        try:
+            return self.dataset.to_table(columns=[*names])
+        except (ValueError, OSError) as error:
+            raise self._unreadable(error) from error
+
+    def _unreadable(self, error: Exception) -> RatherthanError:
+        if self.is_outdated():
+            return outdated(self.folder)
         cause = str(error).partition("\n")[0][:200]
         return RatherthanError(f"Part of {self.folder / IMAGES} cannot be read ({cause}). Restore it from a copy.")
 
@@ -72,7 +101,7 @@ class Table:
         try:
             return self.dataset.take(offsets, columns=[column])[column]
         except (ValueError, OSError) as error:
-            raise self._damaged(error) from error
+            raise self._unreadable(error) from error
 
     def read(self, column: str, indices: Indices) -> list[Any]:
         return list(self._take(column, indices).to_pylist()) if len(indices) else []
@@ -114,7 +143,7 @@ class Table:
 
     @cached_property
     def _digests(self) -> NDArray[np.bytes_]:
-        digests = self.dataset.to_table(columns=["digest"])["digest"].to_numpy()
+        digests = self._scan("digest")["digest"].to_numpy()
         return np.asarray(digests[self._offsets], dtype="S32")
 
     def copies_of(self, digest: str) -> list[int]:

@@ -1,8 +1,11 @@
 """Changing a gallery's images. Every change is one Lance commit, so a reader sees all of it or none."""
 
+import os
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 
 import lance
@@ -23,6 +26,8 @@ LOCK = ".index.lock"
 
 # Rows wait in memory up to this size, which is also the most that an interruption loses.
 _FRAGMENT_BYTES = 2**25
+# Each is on disk twice while it is rewritten.
+_REWRITTEN_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,16 @@ class Written:
     count: int
     fragments: list[FragmentMetadata]
     problems: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """What identifies an image that the gallery holds."""
+
+    key: str
+    index: int
+    path: str | None
+    digest: str
 
 
 @contextmanager
@@ -45,6 +60,20 @@ def sole_writer(folder: Path) -> Iterator[None]:
         yield
 
 
+def check_hard_links(folder: Path) -> None:
+    """Lance commits by making a hard link."""
+    existing = next(place for place in (folder.resolve(), *folder.resolve().parents) if place.exists())
+    with tempfile.TemporaryDirectory(prefix=f"{LOCK}.", dir=existing) as scratch:
+        (file := Path(scratch, "file")).touch()
+        try:
+            os.link(file, file.with_name("link"))
+        except OSError as error:
+            raise RatherthanError(
+                f"A gallery needs hard links, which the disk of {folder} lacks ({error.strerror}), as exFAT and some "
+                "mounts do. Choose an --out on another disk. A finished gallery can be copied here and read."
+            ) from error
+
+
 def has_dataset(folder: Path) -> bool:
     return any((folder / IMAGES).glob("_versions/*.manifest"))
 
@@ -53,6 +82,10 @@ def create_dataset(folder: Path) -> None:
     """An empty table, unless there is one."""
     if not has_dataset(folder):
         lance.write_dataset(SCHEMA.empty_table(), folder.resolve() / IMAGES, data_storage_version=STORAGE_VERSION)
+
+
+def _write_fragments(folder: Path, rows: pa.Table) -> list[FragmentMetadata]:
+    return write_fragments(rows, folder.resolve() / IMAGES, schema=SCHEMA, data_storage_version=STORAGE_VERSION)
 
 
 def write_rows(folder: Path, recorder: Recorder, images: ImageSet, entries: Sequence[Entry]) -> Iterator[Written]:
@@ -66,9 +99,7 @@ def write_rows(folder: Path, recorder: Recorder, images: ImageSet, entries: Sequ
         fragments = []
         if waiting and (done == len(entries) or sum(part.nbytes for part in waiting) >= _FRAGMENT_BYTES):
             table, waiting = pa.Table.from_batches(waiting), []
-            fragments = write_fragments(
-                table, folder.resolve() / IMAGES, schema=SCHEMA, data_storage_version=STORAGE_VERSION
-            )
+            fragments = _write_fragments(folder, table)
         yield Written(count, fragments, problems)
 
 
@@ -78,9 +109,9 @@ def commit(folder: Path, fragments: list[FragmentMetadata]) -> None:
         lance.LanceDataset.commit(dataset, lance.LanceOperation.Append(fragments), read_version=dataset.version)
 
 
-def stored_indices(folder: Path) -> dict[str, int]:
-    table = open_dataset(folder).to_table(columns=["key", "index"])
-    return dict(zip(table["key"].to_pylist(), table["index"].to_pylist(), strict=True))
+def stored_rows(folder: Path) -> list[Row]:
+    table = open_dataset(folder).to_table(columns=["key", "index", "path", "digest"])
+    return [Row(**row) for row in table.sort_by("index").to_pylist()]
 
 
 def keep_only(folder: Path, stored: Mapping[str, int], wanted: Mapping[str, int]) -> None:
@@ -91,3 +122,22 @@ def keep_only(folder: Path, stored: Mapping[str, int], wanted: Mapping[str, int]
     if moved := {key: wanted[key] for key, index in stored.items() if wanted.get(key, index) != index}:
         update = dataset.merge_insert("key").when_matched_update_all().write_mode("rewrite_columns")
         update.execute(pa.table({"key": list(moved), "index": list(moved.values())}))
+
+
+def purge(folder: Path) -> None:
+    """Take deleted rows, old versions and uncommitted fragments off the disk. Only for the sole writer."""
+    # Lance's own compaction would also merge the untouched fragments, and so copy the whole gallery.
+    holed = [fragment for fragment in open_dataset(folder).get_fragments() if fragment.metadata.deletion_file]
+    for fragments in chunks(holed, _REWRITTEN_AT_ONCE):
+        dataset = open_dataset(folder)
+        rewrite = lance.LanceOperation.Update(
+            removed_fragment_ids=[fragment.fragment_id for fragment in fragments],
+            new_fragments=[new for fragment in fragments for new in _write_fragments(folder, fragment.to_table())],
+        )
+        lance.LanceDataset.commit(dataset, rewrite, read_version=dataset.version)
+        _drop_old_versions(folder)
+    _drop_old_versions(folder)
+
+
+def _drop_old_versions(folder: Path) -> None:
+    open_dataset(folder).cleanup_old_versions(timedelta(0), delete_unverified=True, error_if_tagged_old_versions=False)

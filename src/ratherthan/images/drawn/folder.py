@@ -8,6 +8,7 @@ from PIL import Image
 from ratherthan.images.drawn.drawing import LABELS, PARTS, draw
 from ratherthan.terminal import track
 
+MARKER = "README.txt"
 README = """\
 These teapots and vases are drawn by ratherthan. They are not photographs.
 
@@ -28,16 +29,18 @@ def write_drawn_set(folder: Path, *, train: int = 40, test: int = 40, seed: int 
         for number in range(count)
     ]
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "README.txt").write_text(README, encoding="utf-8")
+    (folder / MARKER).write_text(README, encoding="utf-8")
     for split, label, number, identity in track(jobs, "Drawing teapots and vases"):
         # A seed of its own: no drawing has a twin in the other class or split, whatever the counts.
         drawing = draw(label, int(np.random.SeedSequence(identity).generate_state(1, np.uint64)[0]))
         name = f"{label}_{number:03d}"
         _save(drawing.image, folder / "images" / split / label / f"{name}.png")
         for part in PARTS:
+            mask = folder / "masks" / split / label / f"{name}_{part}.png"
             if drawing.masks[part].any():
-                mask = Image.fromarray(drawing.masks[part])
-                _save(mask, folder / "masks" / split / label / f"{name}_{part}.png")
+                _save(Image.fromarray(drawing.masks[part]), mask)
+            else:
+                mask.unlink(missing_ok=True)  # Another seed's drawing may have had the part.
 
 
 def _save(image: Image.Image, path: Path) -> None:
