@@ -69,6 +69,12 @@ def test_export_then_import_changes_nothing(concepts, tmp_path):
     assert concepts.all() == before
 
 
+def test_an_export_never_replaces_the_gallerys_own_names(concepts, own_gallery):
+    with pytest.raises(RatherthanError, match="part of the gallery"):
+        concepts.export_names(own_gallery.path / "names.json")
+    assert concepts[0].title == "spout"
+
+
 def test_an_edited_automatic_name_becomes_manual(concepts, tmp_path, table):
     concepts.export_names(tmp_path / "names.csv")
     concepts.import_names(table((tmp_path / "names.csv").read_text().replace("0,spout,", "0,beak,")))

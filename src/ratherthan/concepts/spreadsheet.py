@@ -9,6 +9,7 @@ from ratherthan.concepts.catalogue import Catalogue, Kind
 from ratherthan.concepts.groups import Channels
 from ratherthan.concepts.names import tidy_name
 from ratherthan.errors import RatherthanError
+from ratherthan.files import check_not_stored
 from ratherthan.images.tables import Row, read_table, write_table
 from ratherthan.terminal import note
 
@@ -36,6 +37,7 @@ def _model(catalogue: Catalogue) -> str:
 
 def export_names(catalogue: Catalogue, path: str | os.PathLike[str]) -> None:
     """Every group, then the single channels that have a name."""
+    check_not_stored(file := Path(path).expanduser())
     groups = set(catalogue.channels())
     singles = [c for c in catalogue.concepts(kind="channels") if c.name and c.channels not in groups]
     rows = []
@@ -47,7 +49,7 @@ def export_names(catalogue: Catalogue, path: str | os.PathLike[str]) -> None:
             channels = f"[{' '.join(map(str, concept.channels))}]"
             manual = text if confidence is None else None
             rows.append([concept.id, text, *automatic, kind, _model(catalogue), channels, concept.fingerprint, manual])
-    write_table(Path(path).expanduser(), _HEADER, rows)
+    write_table(file, _HEADER, rows)
 
 
 def _number(cell: str) -> int:
