@@ -9,7 +9,7 @@ from small import CLASSES, as_batch, drawings
 from torchvision import models
 
 import ratherthan
-from ratherthan.models.modules import pick_logits
+from ratherthan.models.outputs import candidates
 
 
 def hugging_face(family, **settings):
@@ -112,7 +112,7 @@ def test_the_whole_pipeline(name, tmp_path):
 
     why = gallery.explain(images[0][0], max_concepts=len(gallery.concepts))
     inputs = gallery.store.preprocessing.inputs([why.pair.query.pixels, why.pair.donor.pixels])
-    logits = pick_logits(model(inputs.contiguous())).detach()
+    logits = candidates(model(inputs.contiguous()))[0].detach()
     margins = (logits[:, why.pair.fact] - logits[:, why.pair.foil]).tolist()
     assert why.margin == pytest.approx(margins[0], abs=2e-3 * (margins[0] - margins[1]))
     # The layer cuts the model: with every concept swapped, it says what it says of the near miss.

@@ -71,7 +71,6 @@ VARIANTS = {
     "frozen": lambda: Plain().requires_grad_(False),
     "softmax": lambda: changed(Plain(), ending=nn.Softmax(1)),
     "log-softmax": lambda: changed(Plain(), ending=lambda z: functional.log_softmax(z, 1)),
-    "sigmoid": lambda: changed(Plain(), ending=torch.sigmoid),
     "tuple": lambda: changed(Plain(), ending=lambda z: (z, z * 2)),
     "features first": lambda: changed(Plain(), ending=lambda z: (z.repeat(1, 4), z)),
     "dict": lambda: changed(Plain(), ending=lambda z: {"other": z * 2, "logits": z}),

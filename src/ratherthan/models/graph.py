@@ -89,6 +89,12 @@ class Graph:
         """The values that depend on the image."""
         return self.downstream(self.inputs)
 
+    @cached_property
+    def learned(self) -> set[str]:
+        """The values of the image that are past a convolution or a dense layer, and so no longer pixels."""
+        weighted = (node.name for node in self.nodes if node.kind in ("conv2d", "linear"))
+        return self.downstream(name for name in weighted if name in self.signals)
+
     def downstream(self, sources: Iterable[str]) -> set[str]:
         reached = set(sources)
         for node in self.nodes:

@@ -109,6 +109,10 @@ class _Translator:
         kind = op.partition(".")[0]
         if op in ("view.default", "_unsafe_view.default"):
             return "reshape.default", {"self": args["self"], "shape": args["size"]}
+        if op == "squeeze.default" and not self.fixed_batch:  # It would take the axis of a batch of one too.
+            return "reshape.default", {"self": args["self"], "shape": [*map(_size, result.shape)]}
+        if kind == "_unsafe_index":
+            return "index.Tensor", args
         if kind in _FILLS:
             size, value = [*map(_size, result.shape)], args.get("fill_value", _FILLS[kind])
             return "full.default", {

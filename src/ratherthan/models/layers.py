@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from torch import Tensor
 
 from ratherthan.errors import RatherthanError, choices
 from ratherthan.models.graph import INPUT, Batch, Graph, Node
-from ratherthan.models.operators import ACTIVATIONS, ATTENTION, MAX_POOLS, MEAN_POOLS, RESHAPES
+from ratherthan.models.operators import ACTIVATIONS, ATTENTION, JOINT, MAX_POOLS, MEAN_POOLS, RESHAPES
 
 _CHANNELS_FIRST = MAX_POOLS | MEAN_POOLS | {"conv2d", "batch_norm", "group_norm", "opaque_maps"}
 
@@ -18,7 +19,8 @@ class Layer:
     """A value in the graph, seen as positions × channels.
 
     `shape` leaves out the batch, and `axis` is the channels' place in it. A layer `cuts` the graph if the
-    output depends on the image only through it.
+    output depends on the image only through it. `patches` counts the positions that lie on the image, if the
+    model adds tokens to them. A joint layer is its `members` side by side, on the finest of their grids of `cells`.
     """
 
     name: str
@@ -26,6 +28,9 @@ class Layer:
     shape: tuple[int, ...]
     axis: int
     cuts: bool
+    patches: int | None = None
+    cells: tuple[int, int] | None = None
+    members: tuple["Layer", ...] = ()
 
     @property
     def channels(self) -> int:
@@ -45,11 +50,13 @@ class Layer:
 
     def grid(self, size: tuple[int, int]) -> tuple[int, int]:
         """Rows and columns of the last positions, which lie on an image of that size (others are tokens)."""
+        if self.cells:
+            return self.cells
         if len(self.shape) == 3:
             rows, columns = (side for axis, side in enumerate(self.shape) if axis != self.axis)
             return rows, columns
         grids = ((size[0] // patch, size[1] // patch) for patch in range(1, min(size) + 1))
-        return next((grid for grid in grids if math.prod(grid) <= self.positions), (1, 1))
+        return next((grid for grid in grids if math.prod(grid) <= (self.patches or self.positions)), (1, 1))
 
 
 def _channel_axes(graph: Graph) -> dict[str, int]:
@@ -64,7 +71,7 @@ def _channel_axes(graph: Graph) -> dict[str, int]:
         ranks[node.name] = len(node.shape) if node.shape is not None else rank
         if node.kind in _CHANNELS_FIRST:
             axis = 1
-        elif node.kind in ("linear", "opaque_tokens") or (
+        elif node.kind in ("linear", "opaque_tokens", JOINT) or (
             node.kind == "layer_norm" and len(node.args["normalized_shape"]) == 1
         ):
             axis = ranks[node.name] - 1
@@ -92,28 +99,82 @@ def cutting_nodes(graph: Graph) -> set[str]:
     return cuts
 
 
+def _patch_counts(graph: Graph) -> dict[str, int]:
+    """How many of a value's tokens are patches, for as long as class and register tokens go along with them."""
+    counts: dict[str, tuple[int, int]] = {}
+    for node in graph.nodes:
+        sources, shape = graph.sources(node), node.shape or ()
+        if known := [counts[name] for name in sources if name in counts]:
+            counts[node.name] = max(known)
+        if node.kind == "cat" and len(shape) == 3 and node.args["dim"] % 3 == 1 and 0 < len(sources) < len(node.refs):
+            lengths: list[Any] = [shape[1], *((graph.by_name[name].shape or ())[1] for name in sources)]
+            counts[node.name] = lengths[0], max(lengths[1:])
+    return {
+        name: patches
+        for name, (tokens, patches) in counts.items()
+        if (graph.by_name[name].shape or ())[1:2] == (tokens,)
+    }
+
+
 def _values(graph: Graph) -> dict[str, Layer]:
     """Every value that has images on axis 0 and channels on another, under its node's name."""
-    axes, cuts = _channel_axes(graph), cutting_nodes(graph)
+    axes, cuts, patches = _channel_axes(graph), cutting_nodes(graph), _patch_counts(graph)
     return {
-        node.name: Layer(node.name, node.name, shape, axes[node.name] - 1, node.name in cuts)
+        node.name: Layer(node.name, node.name, shape, axes[node.name] - 1, node.name in cuts, patches.get(node.name))
         for node in graph.nodes
         if axes.get(node.name) and node.shape and node.shape[0] == Batch()
         if len(shape := tuple(size for size in node.shape if isinstance(size, int))) == len(node.shape) - 1
     }
 
 
-def list_layers(graph: Graph) -> dict[str, Layer]:
-    """The named layers that can hold concepts, in running order."""
+def _module_layers(graph: Graph) -> dict[str, Layer]:
     names: dict[str, list[str]] = {}
     for name, node in graph.layers.items():
         names.setdefault(node, []).append(name)
     return {
-        name: Layer(name, node, value.shape, value.axis, value.cuts)
+        name: replace(value, name=name)
         for node, value in _values(graph).items()
         if node not in graph.outputs
         for name in names.get(node, ())
     }
+
+
+def _branch_ends(graph: Graph, layers: Iterable[Layer]) -> list[Layer]:
+    """The last layer with positions of each branch, if only together they cut the model, as in an ensemble."""
+    maps = [layer for layer in layers if layer.positions > 1 and layer.node in graph.learned]
+    if any(layer.cuts for layer in maps):
+        return []
+    reaching, ends, covered = _positions_reach_output(graph), list[Layer](), set[str]()
+    # Of a node's names, the first is the outermost.
+    for layer in {layer.node: layer for layer in reversed(maps)}.values():
+        if layer.node in covered or layer.node not in reaching or _only_moves(graph.by_name[layer.node]):
+            continue
+        branch = graph.between(graph.inputs, [layer.node]).by_name.keys() & graph.learned
+        if all(user.name in branch for name in branch - {layer.node} for user in graph.users[name]):
+            ends.insert(0, layer)
+            covered |= branch
+    rest = graph.between([end.node for end in ends], graph.outputs)
+    return ends if len(ends) > 1 and not rest.users[INPUT] else []
+
+
+def _image_size(graph: Graph, layer: Layer) -> tuple[int, int]:
+    """Rows and columns of the first map on the way to the layer, which stands in for the image's."""
+    nodes = graph.between(graph.inputs, [layer.node]).nodes
+    sides: Any = next((node.shape[2:] for node in nodes if node.kind == "conv2d" and node.shape), None)
+    return sides or (layer.positions, layer.positions)
+
+
+def list_layers(graph: Graph) -> dict[str, Layer]:
+    """The named layers that can hold concepts, in running order, and last the joint layer of parallel branches."""
+    layers = _module_layers(graph)
+    if not (ends := _branch_ends(graph, layers.values())):
+        return layers
+    ends = [replace(end, cells=end.grid(_image_size(graph, end))) for end in ends]
+    rows, columns = map(max, zip(*(end.cells or () for end in ends), strict=True))
+    tokens = max(end.positions - math.prod(end.cells or ()) for end in ends)
+    shape = (tokens + rows * columns, sum(end.channels for end in ends))
+    name = "+".join(end.name for end in ends)
+    return layers | {name: Layer(name, JOINT, shape, 1, True, cells=(rows, columns), members=tuple(ends))}
 
 
 def find_layer(graph: Graph, name: str) -> Layer:
@@ -155,7 +216,16 @@ def _positions_reach_output(graph: Graph) -> set[str]:
 
 def default_layer(graph: Graph) -> Layer:
     """The last layer that has positions, cuts the graph and is read at every position."""
-    layers = [layer for layer in list_layers(graph).values() if not _only_moves(graph.by_name[layer.node])]
+    layers = [*list_layers(graph).values()]
+    if layers and layers[-1].members:
+        return layers[-1]
+    layers = [layer for layer in layers if not _only_moves(graph.by_name[layer.node])]
+    stacked = any(node.kind == "conv2d" and node.shape and node.shape[0] != Batch() for node in graph.nodes)
+    if stacked and not any(layer.positions > 1 and layer.node in graph.learned for layer in layers):
+        raise RatherthanError(
+            "The model runs several views or crops of each image as one batch. "
+            "Give the network inside it, or call that once for each view."
+        )
     if not layers:
         raise RatherthanError("The model has no hidden layer to hold concepts. Build it from submodules.")
     reaching = _positions_reach_output(graph)

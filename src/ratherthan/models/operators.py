@@ -9,6 +9,10 @@ from ratherthan.errors import RatherthanError
 from ratherthan.models.graph import Batch, Node
 
 GETITEM = "getitem"
+# Parallel branches side by side, as one layer.
+JOINT = "joint"
+# The node that turns a mean of probabilities back into logits.
+UNSQUASHED = "unsquashed"
 
 # Functions of one value at a time that squash it into a bounded range.
 GATES = frozenset({"sigmoid", "hardsigmoid", "tanh", "erf"})
@@ -23,7 +27,10 @@ ATTENTION = MATRIX_PRODUCTS | {"scaled_dot_product_attention"}
 RESHAPES = frozenset({"reshape", "permute", "transpose", "t", "squeeze", "unsqueeze", "flatten", "unflatten"})
 MAX_POOLS = frozenset({"max_pool2d", "max_pool2d_with_indices", "adaptive_max_pool2d"})
 MEAN_POOLS = frozenset({"avg_pool2d", "adaptive_avg_pool2d", "_adaptive_avg_pool2d"})
-AVERAGES = MEAN_POOLS | {"avg_pool1d", "adaptive_avg_pool1d", "mean", "sum", "upsample_bilinear2d"}
+AVERAGES = MEAN_POOLS | {"avg_pool1d", "adaptive_avg_pool1d", "mean", "sum"}
+# Every output value is a blend of input values, with weights that add up to 1.
+RESIZES = frozenset({"upsample_bilinear2d", "upsample_bicubic2d", "_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa"})
+POWERS = frozenset({"pow", "sqrt", "square", "abs"})
 NORMS = frozenset({"layer_norm", "group_norm"})
 # Every output value is a copy of one input value.
 COPIES = (
@@ -40,10 +47,11 @@ _ALLOWED = (
     | SOFTMAXES
     | ATTENTION
     | AVERAGES
+    | RESIZES
     | NORMS
     | COPIES
     | {"conv2d", "linear", "batch_norm", "log_softmax", "add", "sub", "mul", "div", "masked_fill", "fill"}
-    | {"arange", "full", "zeros", "ones", "upsample_bicubic2d", "_upsample_bicubic2d_aa", "_upsample_bilinear2d_aa"}
+    | {"arange", "full", "zeros", "ones"}
 )
 
 

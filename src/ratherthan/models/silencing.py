@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ratherthan.errors import RatherthanError
+from ratherthan.models.branches import with_layer
 from ratherthan.models.graph import CONSTANT, INPUT, Graph, Node
 from ratherthan.models.layers import find_layer
 
@@ -34,6 +35,7 @@ def reading_masks(graph: Graph, shape: Sequence[int], layer_name: str, channels:
     architecture, and stops at the first weight on each path. `shape` is that of an input image.
     """
     layer, masks = find_layer(graph, layer_name), dict[str, Tensor]()
+    graph = with_layer(graph, layer)
 
     def mark(node: Node, /, **args: Any) -> Tensor:
         flat = layer.flat(node.call(**args)).clone()

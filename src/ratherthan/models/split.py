@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 
 from ratherthan.errors import RatherthanError
+from ratherthan.models.branches import with_layer
 from ratherthan.models.devices import full_precision, recording
 from ratherthan.models.folding import fold
 from ratherthan.models.graph import INPUT, Batch, Graph
 from ratherthan.models.kernels import tuned
 from ratherthan.models.layers import Layer, default_layer, embedding_layer, find_layer
-from ratherthan.models.operators import ACTIVATIONS, MAX_POOLS, MEAN_POOLS, RECTIFIERS
+from ratherthan.models.operators import ACTIVATIONS, JOINT, MAX_POOLS, MEAN_POOLS, RECTIFIERS
 from ratherthan.models.staging import Forward
 
 
@@ -41,8 +42,9 @@ class Split:
     def __init__(self, graph: Graph, layer: str | None, device: torch.device, *, raw_layer: bool = False):
         """With `raw_layer`, a batch norm after the concept layer is not folded into it."""
         chosen = default_layer(graph) if layer is None else find_layer(graph, layer)
-        self.graph = tuned(fold(graph, keep=[chosen.node] if raw_layer else [])).to(device)
-        self.layer: Layer = find_layer(self.graph, chosen.name)
+        graph = fold(with_layer(graph, chosen), keep=[chosen.node] if raw_layer else [])
+        self.graph = tuned(graph).to(device)
+        self.layer: Layer = chosen if chosen.members else find_layer(self.graph, chosen.name)
         self.embedding: Layer = embedding_layer(self.graph)
         self.device = device
         after = self.graph.downstream([self.layer.node]) - {self.layer.node}
@@ -103,10 +105,13 @@ class Split:
     @property
     def is_rectified(self) -> bool:
         """Whether a channel's response is a presence, as after a ReLU, and not a signed direction."""
-        node = self.graph.by_name[self._nonlinearity.outputs[0]]
-        while node.kind in MAX_POOLS | MEAN_POOLS and node.refs[0] != INPUT:
-            node = self.graph.by_name[node.refs[0]]
-        return node.kind in RECTIFIERS
+        return self._rectifies(self._nonlinearity.outputs[0])
+
+    def _rectifies(self, name: str) -> bool:
+        node = self.graph.by_name.get(name)
+        if node is not None and node.kind in MAX_POOLS | MEAN_POOLS | {JOINT}:
+            return all(map(self._rectifies, node.refs))
+        return node is not None and node.kind in RECTIFIERS
 
     @torch.no_grad()
     def response(self, activation: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ import contextlib
 import io
 import logging
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -14,11 +14,14 @@ from torch.export import Dim, ExportedProgram
 from torch.utils._pytree import tree_leaves
 
 from ratherthan.errors import RatherthanError
+from ratherthan.models.calling import LogitsOf, try_out
 from ratherthan.models.devices import full_precision
 from ratherthan.models.graph import CONSTANT, INPUT, Batch, Graph, Node, Ref
 from ratherthan.models.importing import import_program
-from ratherthan.models.modules import LogitsOf, pick_logits
-from ratherthan.models.operators import RESHAPES, SOFTMAXES, find_operator, make_node
+from ratherthan.models.modules import first_line as first_line
+from ratherthan.models.operators import RESHAPES, SOFTMAXES, UNSQUASHED, make_node
+from ratherthan.models.outputs import Squash, check_one_choice
+from ratherthan.models.simplifying import simplified
 
 TWO_CLASSES = "two_classes"
 
@@ -31,12 +34,9 @@ class Untraceable(RatherthanError):
     def __init__(self, reason: str) -> None:
         super().__init__(
             f"torch.export cannot capture this model ({reason}). "
-            'Use --relevance gradient (relevance="gradient"), which needs no graph.'
+            'To index it, use --relevance gradient (relevance="gradient"), which needs no graph. '
+            "It cannot be fine-tuned."
         )
-
-
-def first_line(error: Exception) -> str:
-    return (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
 
 
 def example_batch(shape: tuple[int, ...], count: int) -> Tensor:
@@ -60,68 +60,47 @@ def _quiet_export() -> Iterator[None]:
         logging.disable(before)
 
 
-def run_example(model: Callable[[Tensor], Any], example: Tensor) -> Tensor:
-    try:
-        with torch.no_grad():
-            return pick_logits(model(example.clone()))
-    except (RuntimeError, AssertionError, TypeError, ValueError) as error:
-        if isinstance(error, RatherthanError):
-            raise
-        raise RatherthanError(
-            f"The model fails on images of shape {tuple(example.shape[1:])} ({first_line(error)}). "
-            "Give its input size with --size, and --grey if it takes one channel."
-        ) from error
-
-
 @full_precision(torch.device("cpu"))
-def trace_module(model: nn.Module, shape: tuple[int, ...]) -> Graph:
-    """The graph of a `snapshot`, for inputs `(N, *shape)` and ending in logits `(N, classes)`."""
+def trace_module(model: nn.Module, shape: tuple[int, ...], *, new_head: bool = False) -> Graph:
+    """The graph of a `snapshot`, for inputs `(N, *shape)` and ending in logits `(N, classes)`.
+
+    A model that is about to get a `new_head` may have been trained for any task.
+    """
     example = example_batch(shape, 3)
-    expected = run_example(model, example)
+    trial = try_out(model, example)
+    if not new_head:
+        check_one_choice(model, trial.output)
     try:
         with _quiet_export():
-            batch_of_two = example_batch(shape, 2)
-            program = torch.export.export(LogitsOf(model), (batch_of_two,), dynamic_shapes=({0: Dim.AUTO},))
-            graph = import_program(_functional(program), output=0, prefix="model.")
-        _check(graph, example, expected)
+            logits_of = LogitsOf(model, trial.output.place, trial.answers)
+            program = torch.export.export(logits_of, (example_batch(shape, 2),), dynamic_shapes=({0: Dim.AUTO},))
+            graph = import_program(simplified(program), output=0, prefix="model.")
+        _check(graph, example, trial.output.values)
     except Exception as error:
         raise Untraceable(first_line(error)) from error
-    return ending_in_logits(graph)
+    return ending_in_logits(graph, trial.output.squash)
 
 
 @full_precision(torch.device("cpu"))
-def trace_program(program: ExportedProgram, example: Tensor) -> Graph:
+def trace_program(program: ExportedProgram, example: Tensor, *, new_head: bool = False) -> Graph:
     """The graph of a `.pt2` file, for any batch size. `example` is a batch that the program accepts."""
+    with _quiet_export():
+        module = program.module()
+        trial = try_out(module, example)
+    if not new_head:
+        check_one_choice(module, trial.output)
     try:
         with _quiet_export():
-            result = program.module()(example.clone())
-            expected = pick_logits(result)
-            output = next(place for place, leaf in enumerate(tree_leaves(result)) if leaf is expected)
-            graph = import_program(_functional(program), output=output, prefix="")
+            expected = trial.output.values
+            output = next(place for place, leaf in enumerate(tree_leaves(trial.result)) if leaf is expected)
+            graph = import_program(simplified(program), output=output, prefix="")
         _check(graph, torch.cat([example, -example]), expected)
     except Exception as error:
         raise RatherthanError(
             f"Cannot use this exported program ({first_line(error)}). Export the model in evaluation mode, "
             "in float32 on the CPU, with a dynamic batch size."
         ) from error
-    return ending_in_logits(graph)
-
-
-def _functional(program: ExportedProgram) -> ExportedProgram:
-    """The program without in-place operators, and with unusual ones spelled out in common ones."""
-    program = program.run_decompositions({})
-    unusual = {
-        node.target
-        for node in program.graph.nodes
-        if isinstance(node.target, torch._ops.OpOverload)
-        and find_operator(node.target.__name__) is None
-        and not node.target.__name__.startswith(("_native_batch_norm", "_assert", "new_", "lift_", "_unsafe"))
-    }
-    if not unusual:
-        return program
-    table = torch.export.default_decompositions()
-    program = program.run_decompositions({op: table[op] for op in unusual if op in table})
-    return program
+    return ending_in_logits(graph, trial.output.squash)
 
 
 def _check(graph: Graph, example: Tensor, expected: Tensor) -> None:
@@ -132,8 +111,11 @@ def _check(graph: Graph, example: Tensor, expected: Tensor) -> None:
         raise ValueError("its graph gives other outputs than the model, which may be random or mix images")
 
 
-def ending_in_logits(graph: Graph) -> Graph:
-    """Drop a final softmax or sigmoid, and let a single logit z score two classes as −z and z."""
+def ending_in_logits(graph: Graph, squash: Squash | None) -> Graph:
+    """Drop a final softmax or sigmoid, and let a single logit z score two classes as −z and z.
+
+    Probabilities whose `squash` cannot be dropped, such as an ensemble's mean, are turned back into logits.
+    """
     last = graph.by_name[graph.outputs[0]]
     classes = last.shape[1] if last.shape and len(last.shape) > 1 else 1
     node = last
@@ -143,8 +125,13 @@ def ending_in_logits(graph: Graph) -> Graph:
         node = source
     nodes: list[Node] = [*graph.nodes]
     weights = dict(graph.weights)
+    if squash and last.name == graph.outputs[0]:
+        bounds = {"self": Ref(last.name), "min": 1e-30, "max": 1 - 1e-7 if squash == "sigmoid" else None}
+        nodes.append(make_node("probabilities", "clamp.default", bounds, last.shape))
+        inverse = "logit.default" if squash == "sigmoid" else "log.default"
+        nodes.append(last := make_node(UNSQUASHED, inverse, {"self": Ref("probabilities")}, last.shape))
     if last.shape != (Batch(), classes):
-        arguments = {"self": Ref(last.name), "shape": [Batch(), classes]}
+        arguments: dict[str, Any] = {"self": Ref(last.name), "shape": [Batch(), classes]}
         nodes.append(last := make_node("scores", "reshape.default", arguments, (Batch(), classes)))
     if classes == 1:
         weights[CONSTANT + TWO_CLASSES] = torch.tensor([[-1.0], [1.0]])

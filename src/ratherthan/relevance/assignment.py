@@ -17,10 +17,14 @@ from ratherthan.models.operators import (
     AVERAGES,
     COPIES,
     GATES,
+    JOINT,
     MATRIX_PRODUCTS,
     NORMS,
+    POWERS,
     RECTIFIERS,
+    RESIZES,
     SOFTMAXES,
+    UNSQUASHED,
 )
 from ratherthan.relevance import rules
 
@@ -37,6 +41,7 @@ class Assignment:
 
 
 # The gradient of a copy already takes relevance back to where the value came from.
+# That of a resize shares it out by the weights of the blend.
 FOLLOW_THE_COPY = Assignment((), lambda arguments, output: lambda relevance: relevance)
 
 
@@ -125,6 +130,30 @@ def _sum(arguments: Arguments, z: Tensor) -> Backward:
     return rules.residual(arguments["self"], arguments["other"] * arguments["alpha"])
 
 
+def _votes(arguments: Arguments, z: Tensor) -> Backward:
+    """The epsilon rule for a sum of two vectors."""
+    terms, total = (arguments["self"], arguments["other"] * arguments["alpha"]), rules.stabilised(z)
+    return lambda relevance: tuple((term * relevance / total).sum_to_size(term.shape) for term in terms)
+
+
+def _gradient_times_input(node: Node, arguments: Arguments, z: Tensor) -> Backward:
+    x = arguments["self"]
+    back = _transposed(_of(node, arguments, "self"), x)
+    return lambda gradient: x * back(gradient)
+
+
+def _last_squashes(graph: Graph) -> set[str]:
+    """The softmaxes or sigmoids whose probabilities a model averages at its end."""
+    found, waiting = set(), [UNSQUASHED] if UNSQUASHED in graph.by_name else []
+    while waiting:
+        node = graph.by_name.get(waiting.pop())
+        if node is not None and node.kind in SOFTMAXES | {"sigmoid"}:
+            found.add(node.name)
+        elif node is not None:
+            waiting += graph.sources(node)
+    return found
+
+
 def _norm(node: Node, arguments: Arguments, z: Tensor) -> Backward:
     """The epsilon rule with the deviation held constant (Ali et al. 2022)."""
     x, weight = arguments["input"], arguments["weight"]
@@ -164,8 +193,10 @@ class Assigner:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        weighted = [node.name for node in graph.nodes if node.kind in ("conv2d", "linear")]
-        self.after_first = graph.downstream(name for name in weighted if name in graph.signals)
+        # Through a mean of probabilities goes the gradient. It becomes relevance at the members' logits.
+        self.squashes = _last_squashes(graph)
+        self.after_squashes = graph.downstream(self.squashes)
+        self.after_joint = graph.downstream([JOINT])
         # A plain chain such as VGG gets the paper's rules, in which a convolution's bias keeps its share.
         # Models whose branches merge are deeper, and their biases would soak up nearly everything.
         merges = (node for node in graph.nodes if node.kind in ("add", "cat"))
@@ -175,21 +206,29 @@ class Assigner:
         for node in graph.nodes:
             sources = graph.sources(node)
             inherits = node.kind in COPIES | {"add", "sub", "rsub", "mul", "div"} and self.gates >= {*sources}
-            if node.kind in GATES | SOFTMAXES | {"rsqrt", "reciprocal"} or (sources and inherits):
+            if node.kind in GATES | SOFTMAXES | {"rsqrt", "reciprocal", "sign"} or (sources and inherits):
                 self.gates.add(node.name)
 
     def __call__(self, node: Node) -> Assignment | None:
         signals = [key for key in node.args if node.ref(key) in self.graph.signals]
         # Among dense layers a norm or a shift is an affine map. Where there are positions, it is passed.
         is_vector = node.shape is not None and sum(size != 1 for size in node.shape[1:]) <= 1
-        if node.kind in COPIES:
+        if node.name in self.squashes:
+            return Assignment(("self",), partial(_gradient_times_input, node))
+        if node.kind in COPIES | RESIZES | {JOINT} or node.name in self.after_squashes:
             return FOLLOW_THE_COPY
         if node.kind in ("conv2d", "linear") and signals == ["input"]:
-            first = (node.ref("input") or INPUT) not in self.after_first
+            first = (node.ref("input") or INPUT) not in self.graph.learned
             whole_image, rectified = is_dense(node, self.graph), self._beside_rectifier(node)
             return _weighted(node, first=first, whole_image=whole_image, in_chain=self.is_chain, rectified=rectified)
-        if node.kind in ACTIVATIONS | {"neg"} and signals == ["self"]:
+        if node.kind in ACTIVATIONS | POWERS | {"neg"} and signals == ["self"]:
             return _pass_to("self")
+        # An ensemble's member that votes against the result must get relevance against it.
+        is_vote = is_vector and node.name in self.after_joint
+        if is_vote and node.kind in ("mean", "sum") and self.graph.by_name[node.refs[0]].kind in ("stack", "cat"):
+            return _affine_in(node, "self")
+        if is_vote and node.kind == "add" and len(signals) == 2:
+            return Assignment(("self", "other"), _votes)
         if node.kind in AVERAGES:
             return Assignment(("self",), partial(_average, node))
         if node.kind in NORMS and signals == ["input"]:

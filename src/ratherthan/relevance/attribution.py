@@ -12,6 +12,7 @@ from torch.nn import functional
 from ratherthan.errors import RatherthanError
 from ratherthan.models.devices import recording
 from ratherthan.models.graph import INPUT, Graph
+from ratherthan.models.operators import UNSQUASHED
 from ratherthan.models.split import Split, State
 from ratherthan.relevance.propagation import with_rules
 
@@ -65,7 +66,8 @@ class Attribution:
             start = start - _one_hot(rather_than, scores)
         if not logits.requires_grad:
             raise RatherthanError(f"The output has no gradient at {layer.name!r}. Choose a later --layer.")
-        (flow,) = torch.autograd.grad(logits, activation, start * scores if self.kind == "lrp" else start)
+        starts_as_relevance = self.kind == "lrp" and UNSQUASHED not in self.split.head.by_name
+        (flow,) = torch.autograd.grad(logits, activation, start * scores if starts_as_relevance else start)
         relevance = flow if self.kind == "lrp" else flow * activation.detach()
         _check_finite(scores, relevance)
         return Reading(scores, self.split.embedding.flat(embedding.detach()).flatten(1), relevance), flow
@@ -88,6 +90,11 @@ class Attribution:
             pixels = image.detach().to(self.split.device, torch.float32)[None]
             pixels = pixels.clone(memory_format=torch.channels_last).requires_grad_()
             native, *bypass = self._trunk(pixels)
+            if not native.requires_grad:
+                raise RatherthanError(
+                    f"No gradient leads from {layer.name!r} to the pixels, so there are no heatmaps. "
+                    "Take casts to whole numbers and comparisons out of the model's forward."
+                )
             activation = layer.flat(native)
             _, flow = self._back_to_layer(State(activation, tuple(bypass)), target, rather_than)
             maps = torch.zeros(len(concepts), *image.shape[1:])
