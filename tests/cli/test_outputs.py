@@ -12,7 +12,7 @@ import ratherthan
 from ratherthan import RatherthanError
 from ratherthan.api import running
 from ratherthan.cli import run_command
-from ratherthan.files import WRITTEN
+from ratherthan.files import WRITTEN, write_atomically
 from ratherthan.images.drawn import write_drawn_set
 from ratherthan.models.classifier import read_classifier, save_classifier
 from ratherthan.report import evaluation
@@ -196,3 +196,13 @@ def test_a_disk_without_hard_links_is_refused_first(command, model_folder, tmp_p
     with pytest.raises(RatherthanError, match="needs hard links"):
         getattr(ratherthan, command)(model=model_folder, out=tmp_path / "new" / "out", **images)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["gallery.json", "Names.json", "model/graph.json", "../m/model.safetensors"])
+def test_no_single_file_replaces_a_stored_one(name, own_gallery, model_folder, tmp_path):
+    shutil.copytree(model_folder, tmp_path / "m")
+    before = contents(tmp_path)
+    with pytest.raises(RatherthanError, match="is part of the"):
+        write_atomically(own_gallery.path / name, b"")
+    assert contents(tmp_path) == before
+    write_atomically(own_gallery.path / "why.html", b"")

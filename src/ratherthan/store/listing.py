@@ -66,7 +66,7 @@ def out_of_reach(listing: Listing, rows: Sequence[Row]) -> dict[Row, int]:
     for index, sample in listing.unread.items():
         file = sample and sample.image
         if not (isinstance(file, Path) and state(file.parent) == "filled" and not _is_there(file)):
-            places[sample and stored_path(sample.path)].append(index)
+            places[stored_path(sample.path) if sample else None].append(index)
     nameless, beyond, found = set(places.pop(None, ())), count(len(listing.images)), {}
 
     def is_hidden(root: Path, path: str) -> bool:
