@@ -37,6 +37,7 @@ def found(root, *folders):
         {"train/train/*": "train", "train/val/*": "val", "test/*": "test"},
         {"train/*": "train", "test/*": "test", "train_masks/*": None},
         {"*/train": "train", "*/test": "test"},
+        {"*/train/patient_*1": "train", "*/test/patient_*2": "test"},
         {"*": "train", "test/*": "test"},
     ],
     ids=" ".join,

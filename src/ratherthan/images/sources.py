@@ -240,7 +240,7 @@ def _from_hugging_face(dataset: Any) -> ImageSet:
             raise RatherthanError(
                 f"Image {labels.index(-1)} of the dataset has no label (-1). Use a split that has labels."
             )
-        labels = [names[index] for index in labels]
+        labels = [names[int(index)] for index in labels]
     images = dataset.select_columns(image)
     if _is_a(images.features[image], "datasets", "Image"):
         images = images.cast_column(image, replace(images.features[image], decode=False))

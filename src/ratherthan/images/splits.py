@@ -89,7 +89,7 @@ def place(images: Sequence[Parts], depth: int = 0, split: str | None = None) -> 
         for name, inner in splits.items():
             yield from place(folders[name], depth + 1, "test" if split == "test" else inner)
     elif len(folders) == 1 and _is_filler(*folders):
-        yield from place(*folders.values(), depth + 1, split)
+        yield from place(images, depth + 1, split)
     elif split is None and (wrapper := _wrapper(folders, depth)):
         yield from place(folders[wrapper], depth + 1)
     elif split is None:
@@ -100,21 +100,19 @@ def place(images: Sequence[Parts], depth: int = 0, split: str | None = None) -> 
 
 def _wrapper(folders: Mapping[str, Sequence[Parts]], depth: int) -> str | None:
     """The folder that holds the splits further down, as an unpacked archive does."""
-    least = min(2, len(folders))
-    holders = [name for name, members in folders.items() if _count_splits(members, depth + 1) >= least]
-    if len(holders) > 1:
+    holders: dict[str, set[str]] = {}
+    for name, members in folders.items():
+        if any(len(parts) > depth + 3 for parts in members):
+            placed = list(place(members, depth + 1))
+            if len({one.split for one in placed} - {None}) >= min(2, len(folders)):
+                holders[name] = {one.label for one in placed}
+    if len(holders) > 1 and set.intersection(*holders.values()):
+        first, second, *_ = holders
         raise RatherthanError(
-            f"{holders[0]!r} and {holders[1]!r} each hold splits with folders in them, so the classes are not clear. "
+            f"{first!r} and {second!r} each hold splits with the same folders in them, so the classes are not clear. "
             "Give one of them, or a table of paths, labels and splits."
         )
-    return holders[0] if holders else None
-
-
-def _count_splits(images: Sequence[Parts], depth: int) -> int:
-    """How many splits have a folder of class folders in them, at `depth` or below."""
-    if not any(len(parts) > depth + 2 for parts in images):
-        return 0
-    return len({one.split for one in place(images, depth) if one.split})
+    return next(iter(holders)) if len(holders) == 1 else None
 
 
 def _without_splits_above(folders: Mapping[str, Sequence[Parts]], depth: int) -> Iterator[Placed]:
