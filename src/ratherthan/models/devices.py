@@ -1,43 +1,54 @@
 """Choosing where the model runs, and running it in true float32 there."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TypeVar
 
 import torch
 
 from ratherthan.errors import RatherthanError
+from ratherthan.models.precision import exact_float32
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_MPS_TURN = threading.RLock()
+
+
+def device_named(name: str | torch.device) -> tuple[str, int]:
+    """The kind and number of a device, which may be another machine's."""
+    kind, _, number = str(name).partition(":")
+    if name != "auto" and (kind not in ("cpu", "cuda", "mps") or not (number or "0").isdecimal()):
+        raise RatherthanError(f"There is no device {str(name)!r}. Use auto, cpu, cuda or mps.")
+    return kind, int(number or 0)
 
 
 def pick_device(name: str | torch.device = "auto") -> torch.device:
     """The name "auto" stands for CUDA if it is there, else the CPU."""
     if name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    kind, _, number = str(name).partition(":")
+    kind, number = device_named(name)
     counts: dict[str, Callable[[], int]] = {
         "cpu": lambda: 1,
         "cuda": torch.cuda.device_count,
         "mps": torch.backends.mps.is_available,
     }
-    if kind not in counts or not (number or "0").isdecimal():
-        raise RatherthanError(f"There is no device {str(name)!r}. Use auto, cpu, cuda or mps.")
-    if int(number or 0) >= counts[kind]():
+    if number >= counts[kind]():
         raise RatherthanError(f"PyTorch finds no device {str(name)!r} on this machine. Use --device cpu.")
     return torch.device(name)
 
 
+def taking_turns(device: torch.device) -> AbstractContextManager[object]:
+    """Keep other threads off MPS, which crashes when two enter it. Other devices need no turns."""
+    return _MPS_TURN if device.type == "mps" else nullcontext()
+
+
 @contextmanager
 def full_precision(device: torch.device) -> Iterator[None]:
-    """Turn off the caller's autocast, and the 10-bit arithmetic that CUDA convolutions use by default."""
-    with torch.autocast(device.type, enabled=False):
-        if device.type == "cuda":
-            with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-                yield
-        else:
-            yield
+    """Turn off the caller's autocast, TF32 and bfloat16 products, and put their settings back afterwards."""
+    with taking_turns(device), exact_float32, torch.autocast(device.type, enabled=False):
+        yield
 
 
 @contextmanager
@@ -49,6 +60,13 @@ def recording(device: torch.device) -> Iterator[None]:
 
 def default_batch_size(device: torch.device) -> int:
     return 32 if device.type == "cpu" else 128
+
+
+def is_out_of_memory(error: RuntimeError) -> bool:
+    """MPS raises no OutOfMemoryError, and has other words for one tensor that is too large."""
+    return isinstance(error, torch.OutOfMemoryError) or any(
+        words in str(error) for words in ("MPS backend out of memory", "Invalid buffer size")
+    )
 
 
 class HalvingBatches:
@@ -64,7 +82,9 @@ class HalvingBatches:
             batch = items[: self.size]
             try:
                 result = function(batch)
-            except torch.OutOfMemoryError as error:
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
                 if len(batch) == 1:
                     raise RatherthanError("One image does not fit on the GPU. Use --device cpu.") from error
                 self.size = len(batch) // 2

@@ -12,6 +12,7 @@ from ratherthan.errors import RatherthanError
 from ratherthan.images.batches import chunks, decoded, hold_out, note_skipped
 from ratherthan.images.sources import ImageSet
 from ratherthan.models.classifier import Classifier
+from ratherthan.models.devices import HalvingBatches
 from ratherthan.models.folding import fold
 from ratherthan.models.graph import INPUT
 from ratherthan.models.kernels import tuned
@@ -22,6 +23,7 @@ from ratherthan.terminal import progress
 Pixels = Callable[[int], Tensor]
 
 _HELD_SHARE = 0.2
+_GPU_BATCH = 64
 
 
 class Splits(NamedTuple):
@@ -32,7 +34,7 @@ class Splits(NamedTuple):
 
 def readable_batches(pixels: Pixels, count: int, description: str, device: torch.device) -> Iterator[dict[int, Tensor]]:
     """Batches of pixels by position, under a progress bar. Broken images are left out, and listed at the end."""
-    problems, batches = list[str](), chunks(range(count), 16 if device.type == "cpu" else 64)
+    problems, batches = list[str](), chunks(range(count), 16 if device.type == "cpu" else _GPU_BATCH)
     with progress(description, count) as advance:
         for batch in decoded(lambda i: (i, pixels(i)), batches, ahead=device.type != "cpu"):
             problems += [str(item) for item in batch if isinstance(item, Exception)]
@@ -48,9 +50,13 @@ def cached_features(
 ) -> tuple[list[Tensor], list[int]]:
     """Every image's values at `cut`, kept on disk, and the positions of the readable images."""
     extractor = Forward(tuned(fold(model.graph.between([INPUT], cut))).to(device))
-    features, readable = list[Tensor](), list[int]()
+    features, readable, batches = list[Tensor](), list[int](), HalvingBatches(_GPU_BATCH)
+
+    def extract(part: Sequence[Tensor]) -> list[Tensor]:
+        return [value.cpu() for value in extractor(model.preprocessing.inputs(part, device))]
+
     for batch in readable_batches(pixels, count, "Computing features", device):
-        values = extractor(model.preprocessing.inputs([*batch.values()], device))
+        values = [torch.cat(column) for column in zip(*batches.map(extract, [*batch.values()]), strict=True)]
         if not all(value.isfinite().all() for value in values):
             raise RatherthanError("The model gives NaN or infinity. Check its weights and preprocessing.")
         features = features or [
@@ -58,7 +64,7 @@ def cached_features(
             for number, value in enumerate(values)
         ]
         for store, value in zip(features, values, strict=True):
-            store[[*batch]] = value.cpu()
+            store[[*batch]] = value
         readable += batch
     return features, readable
 

@@ -1,7 +1,8 @@
 """Training a classifier's head on images: its last layer by logistic regression, then more of it by Adam."""
 
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
@@ -12,7 +13,7 @@ from torch import Tensor
 from ratherthan.errors import RatherthanError
 from ratherthan.images.batches import decoded
 from ratherthan.models.classifier import Classifier
-from ratherthan.models.devices import full_precision
+from ratherthan.models.devices import full_precision, is_out_of_memory
 from ratherthan.models.features import Pixels, Splits, cached_features
 from ratherthan.models.graph import Graph, Node
 from ratherthan.models.kernels import is_dense, tuned
@@ -73,6 +74,17 @@ def _classifier_inputs(graph: Graph) -> list[str]:
     return list(dict.fromkeys(name for name in used if name not in inside))
 
 
+@contextmanager
+def _within_memory() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if is_out_of_memory(error):
+            raise RatherthanError("Training does not fit on the GPU. Use --device cpu.") from error
+        raise
+
+
+@_within_memory()
 def retrain(
     model: Classifier, pixels: Pixels, labels: Tensor, split: Callable[[list[int]], Splits], recipe: Recipe
 ) -> tuple[Classifier, Training]:
