@@ -48,3 +48,21 @@ def test_the_gallery_equals_that_of_one_process(cluster, model_folder, image_fol
         assert ours.read(column, every) == theirs.read(column, every)
     torch.testing.assert_close(ours.relevance(every), theirs.relevance(every), atol=1e-5, rtol=1e-4)
     assert [why.sentence for why in found.explain_many(every)] == [why.sentence for why in gallery.explain_many(every)]
+
+
+def test_a_task_that_always_kills_its_worker_ends_the_run(cluster, model_folder, image_folder, tmp_path, monkeypatch):
+    driver, log, images = os.getpid(), tmp_path / "deaths", read_images(image_folder).subset([0, 20])
+    log.mkdir()
+
+    def fetch(original, position):
+        if os.getpid() != driver:
+            (log / str(os.getpid())).touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return original(position)
+
+    # Each try starts a worker, which takes seconds.
+    monkeypatch.setattr("ratherthan.store.cluster._RETRIES", 1)
+    deadly = replace(images, _fetch=partial(fetch, images._fetch))
+    with pytest.raises(ratherthan.RatherthanError, match="kept dying"):
+        ratherthan.index(model_folder, deadly, out=tmp_path / "g", names=False, device="cpu", ray="local")
+    assert len(list(log.iterdir())) == 2

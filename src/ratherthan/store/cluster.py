@@ -3,11 +3,11 @@
 import json
 import logging
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import numpy as np
@@ -17,7 +17,7 @@ from ratherthan.errors import RatherthanError
 from ratherthan.images.batches import chunks
 from ratherthan.images.sources import ImageSet
 from ratherthan.models.classifier import Classifier, read_classifier
-from ratherthan.models.devices import pick_device
+from ratherthan.models.devices import device_named, pick_device
 from ratherthan.store.gallery import attribution_for
 from ratherthan.store.indexing import Worker
 from ratherthan.store.manifest import MODEL, read_manifest
@@ -25,6 +25,8 @@ from ratherthan.store.records import Entry, Recorder
 from ratherthan.store.writing import Written, write_rows
 
 _BATCHES_PER_TASK = 4
+# A worker's death also costs a try of the tasks that waited for it.
+_RETRIES = 3
 _LOOPBACK_ONLY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
 
@@ -50,28 +52,43 @@ class _Indexer:
 
 
 @contextmanager
+def _loopback_only() -> Iterator[None]:
+    """Even with the dashboard and usage statistics off, Ray's API server asks the clouds' metadata addresses which
+    of them it runs in. No option turns that off, so the private method that starts it is replaced.
+    """
+    with ExitStack() as patches:
+        try:
+            patches.enter_context(
+                mock.patch("ray._private.node.Node.start_api_server", lambda node, **_: setattr(node, "_webui_url", ""))
+            )
+            patches.enter_context(mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
+        except (AttributeError, ImportError) as error:
+            raise RatherthanError(
+                "This version of Ray cannot be kept to this machine, so --ray local does not start it. "
+                "Leave out --ray, or give the address of your own cluster."
+            ) from error
+        yield
+
+
+@contextmanager
 def connected(address: str) -> Iterator[None]:
     """Join the cluster at that address; "local" starts one that talks to 127.0.0.1 and nothing else."""
     with mock.patch.dict(os.environ, _LOOPBACK_ONLY if address == "local" else {}):
         import ray
-        from ray._private import node, ray_constants
 
         if ray.is_initialized():
             yield
             return
         try:
             if address == "local":
-                # Even with the dashboard and usage statistics off, Ray's API server asks the clouds' metadata
-                # addresses which of them it runs in. No option turns that off, so that server is not started.
-                with (
-                    mock.patch.object(node.Node, "start_api_server", lambda self, **_: setattr(self, "_webui_url", "")),
-                    mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-                ):
+                with _loopback_only():
                     ray.init(
                         "local", include_dashboard=False, _node_ip_address="127.0.0.1", logging_level=logging.ERROR
                     )
             else:
                 ray.init(address, logging_level=logging.ERROR)
+        except RatherthanError:
+            raise
         except (ConnectionError, ValueError) as error:
             raise RatherthanError(
                 f"No Ray cluster answers at {address!r}. Check the address, or use --ray local."
@@ -82,6 +99,34 @@ def connected(address: str) -> Iterator[None]:
             ray.shutdown()
 
 
+class Workers(NamedTuple):
+    """How many there are, and what each takes."""
+
+    most: int
+    cpus: int
+    gpus: int
+    device: str
+
+
+def plan_workers(nodes: Sequence[Mapping[str, float]], device: str) -> Workers:
+    """One worker for each GPU, or else two for each machine, which share its cores.
+
+    A node without CPUs, as a head often is, runs nothing.
+    """
+    kind, number = device_named(device)
+    machines = [(int(node["CPU"]), int(node.get("GPU", 0))) for node in nodes if node.get("CPU", 0) >= 1]
+    if not machines:
+        raise RatherthanError("No machine of the Ray cluster offers a CPU. Start a worker node, then run it again.")
+    if number and kind == "cuda":
+        raise RatherthanError(f"Ray gives each worker its GPU, so {device!r} cannot be chosen. Use --device cuda.")
+    if kind in ("auto", "cuda") and (gpus := sum(min(machine) for machine in machines)):
+        return Workers(gpus, 1, 1, "cuda")
+    if kind == "cuda":
+        raise RatherthanError("No machine of the Ray cluster offers a GPU. Use --device cpu.")
+    cores = min(cpus for cpus, _ in machines)
+    return Workers(len(machines) * min(2, cores), max(1, cores // 2), 0, "cpu" if kind == "auto" else kind)
+
+
 def check_cluster(classifier: Classifier) -> None:
     if find_spec("ray") is None:
         raise RatherthanError('--ray needs Ray. Install it in the checkout with: pip install ".[ray]"')
@@ -90,29 +135,25 @@ def check_cluster(classifier: Classifier) -> None:
 
 
 def on_cluster(address: str, folder: Path, images: ImageSet, batch_size: int, device: str) -> Worker:
-    """One worker for each GPU, or without GPUs two for each machine, which share its cores."""
-
     def work(entries: Sequence[Entry]) -> Iterator[Written]:
         with connected(address):
             import ray
 
-            nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
-            gpus = 0 if device == "cpu" else int(ray.cluster_resources().get("GPU", 0))
-            cores = min(int(resources["CPU"]) for resources in nodes)
+            workers = plan_workers([node["Resources"] for node in ray.nodes() if node["Alive"]], device)
             tasks = [
                 {"entries": json.dumps([[entry.index, entry.label, entry.key] for entry in part])}
                 for part in chunks(entries, batch_size * _BATCHES_PER_TASK)
             ]
-            workers = min(len(tasks), gpus or len(nodes) * min(2, cores))
             ray.data.DataContext.get_current().enable_progress_bars = False
             logging.getLogger("ray.data").setLevel(logging.ERROR)
             results = ray.data.from_items(tasks, override_num_blocks=len(tasks)).map_batches(
                 _Indexer,
-                fn_constructor_args=(folder.resolve(), [ray.put(images)], batch_size, device),
+                fn_constructor_args=(folder.resolve(), [ray.put(images)], batch_size, workers.device),
                 batch_size=1,
-                compute=ray.data.ActorPoolStrategy(size=workers),
-                num_gpus=min(1, gpus),
-                num_cpus=1 if gpus else max(1, cores // 2),
+                compute=ray.data.ActorPoolStrategy(size=min(len(tasks), workers.most)),
+                num_gpus=workers.gpus,
+                num_cpus=workers.cpus,
+                max_task_retries=_RETRIES,
             )
             try:
                 for row in results.iter_rows():
@@ -120,8 +161,9 @@ def on_cluster(address: str, folder: Path, images: ImageSet, batch_size: int, de
                     yield Written(count, [FragmentMetadata.from_json(json.dumps(one)) for one in fragments], problems)
             except ray.exceptions.RayError as error:
                 raise RatherthanError(
-                    f"A worker failed ({str(error).strip().splitlines()[-1][:200]}). Check that every machine has "
-                    "ratherthan and sees the images and the gallery at the same paths, then run it again to resume."
+                    f"A worker failed or kept dying ({str(error).strip().splitlines()[-1][:200]}). "
+                    "Check that every machine has enough memory, has ratherthan, and sees the images and the gallery "
+                    "at the same paths, then run it again to resume."
                 ) from error
 
     return work
