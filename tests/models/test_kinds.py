@@ -44,6 +44,7 @@ def logits_found(model):
 CLEAR = {
     "features": lambda m, f: (functional.normalize(f[:, :2]), m.classes(f)),
     "confidence": lambda m, f: ((z := m.classes(f)).softmax(1).amax(1, keepdim=True), z),
+    "embedding": lambda m, f: ((e := m.box(f)), m.classes(functional.pad(e, (0, 2)))),
     "named": lambda m, f: {"out": m.age(f), "logits": m.classes(f)},
 }
 
@@ -51,7 +52,8 @@ CLEAR = {
 @pytest.mark.parametrize("name", CLEAR)
 def test_the_scores_are_found_beside_narrower_outputs(name):
     model = Heads(CLEAR[name])
-    torch.testing.assert_close(logits_found(model), model.classes(model.body(IMAGES)))
+    outputs = model(IMAGES)
+    torch.testing.assert_close(logits_found(model), outputs["logits" if name == "named" else 1])
 
 
 def test_squashes_of_a_model_without_a_graph_are_undone():
@@ -66,6 +68,7 @@ def test_squashes_of_a_model_without_a_graph_are_undone():
     [
         (lambda m, f: (m.classes(f), m.age(f)), '5 and 1 values.*"logits"'),
         (lambda m, f: {"kind": m.classes(f), "box": m.box(f)}, "5 and 4 values"),
+        (lambda m, f: ((z := m.classes(f)), m.age(torch.cat([z, f[:, :1]], 1))), "5 and 1 values"),
         (lambda m, f: m.classes(f).split([3, 2], 1), "3 and 2 values"),
         (lambda m, f: m.classes(f).sigmoid(), "5 independent sigmoids"),
         (lambda m, f: functional.logsigmoid(m.classes(f)), "independent sigmoids"),

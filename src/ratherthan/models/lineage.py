@@ -1,6 +1,6 @@
 """Watching one run of a model, to learn how each value came from the images."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,12 +16,12 @@ class Step:
     kind: str
     sources: tuple["Step", ...]
 
-    def history(self, through: Collection[str] | None = None) -> set["Step"]:
-        """This step and those that led to it, going back only `through` steps of those kinds."""
+    def history(self, through: Callable[["Step"], bool] = lambda _: True) -> set["Step"]:
+        """This step and those that led to it, going back only `through` those that it accepts."""
         seen, waiting = {self}, [self]
         while waiting:
             step = waiting.pop()
-            if through is None or step.kind in through:
+            if through(step):
                 waiting += set(step.sources) - seen
                 seen.update(step.sources)
         return seen
@@ -34,6 +34,7 @@ class Lineage(TorchDispatchMode):
 
     def __init__(self, images: Tensor) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
+        self.images = images
         # The tensors are held so that no id is used twice.
         self._made = {id(images): (images, Step("input", ()))}
 

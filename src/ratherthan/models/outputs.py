@@ -12,7 +12,8 @@ from ratherthan.models.operators import RESHAPES
 
 Squash = Literal["softmax", "sigmoid"]
 
-_WEIGHTED = {"addmm", "mm", "bmm", "mv", "addmv", "baddbmm", "convolution"}
+_UNTRACED = "untraced"
+_WEIGHTED = {_UNTRACED, "addmm", "mm", "bmm", "mv", "addmv", "baddbmm", "convolution"}
 # Probabilities that are moved, scaled or averaged are still probabilities.
 _MIXING = (
     RESHAPES
@@ -56,21 +57,40 @@ def candidates(result: Any) -> list[Tensor]:
     return scores
 
 
+def _origins(step: Step) -> list[Step]:
+    """The steps whose values it only mixes."""
+    return [one for one in step.history(lambda earlier: earlier.kind in _MIXING) if one.kind not in _MIXING]
+
+
 def _endings(step: Step) -> set[str]:
-    return {earlier.kind for earlier in step.history(_MIXING)} - _MIXING
+    return {origin.kind for origin in _origins(step)}
+
+
+def _is_side_head(step: Step, later: Step) -> bool:
+    """Whether it is a dense layer's result that `later` reads beside the features, and so no features itself."""
+    origin, *others = _origins(step)
+    if others or origin.kind not in ("addmm", "mm"):
+        return False
+    return any(one.kind == "input" for one in later.history(lambda earlier: earlier is not origin))
 
 
 def find_output(result: Any, lineage: Lineage) -> Output:
     """The one output that is neither features for a later layer nor worked out from another output."""
     found = candidates(result)
-    steps = {step: place for place, tensor in enumerate(found) if (step := lineage.step(tensor))}
-    if not steps:
-        # Values that pass through NumPy leave no trace.
-        steps = {Step("unknown", ()): place for place in range(len(found))}
+    # What passes through NumPy leaves no trace, and may be a head of its own.
+    steps = {
+        lineage.step(tensor) or Step(_UNTRACED, ()): place
+        for place, tensor in enumerate(found)
+        if len(found) == 1 or len(tensor) == len(lineage.images)
+    } or {Step(_UNTRACED, ()): 0}
     history = {step: step.history() for step in steps}
     layers = {step: {earlier for earlier in history[step] if earlier.kind in _WEIGHTED} for step in steps}
-    last = [step for step in steps if not any(layers[step] < other for other in layers.values())]
-    heads = [step for step in last if len(history[step].intersection(last)) == 1]
+    last = [
+        step
+        for step in steps
+        if not any(layers[step] < layers[other] and not _is_side_head(step, other) for other in steps)
+    ]
+    heads = [step for step in last if not any(layers[one] == layers[step] for one in history[step] & {*last} - {step})]
     if len(heads) > 1:
         widths = " and ".join(str(found[steps[step]][0].numel()) for step in heads)
         raise RatherthanError(
@@ -78,7 +98,8 @@ def find_output(result: Any, lineage: Lineage) -> Output:
             'Make it return the class scores alone, or in a dict under "logits".'
         )
     place, endings = steps[heads[0]], _endings(heads[0])
-    values, squash = found[place], None
+    values = found[place]
+    squash: Squash | None = None
     if endings <= {"softmax", "sigmoid"} and 0 <= values.min() <= values.max() <= 1:
         squash = "sigmoid" if "sigmoid" in endings else "softmax"
     sigmoids = (step for step in last if _endings(step) - {"softmax"} and _endings(step) <= _SIGMOIDS | {"softmax"})
