@@ -8,6 +8,10 @@ class RatherthanError(ValueError):
     """A mistake that the user can mend. The message is one line: the cause, then the remedy."""
 
 
+class Outdated(RatherthanError):
+    """The gallery, its concepts or a name have changed since the caller saw them."""
+
+
 def choices(wanted: str, known: Iterable[str], *, most: int = 8) -> str:
     """What to offer for an unknown name: every known one if they are few, else the nearest."""
     names = list(known)

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 
 from ratherthan.api.gallery import Gallery, load
-from ratherthan.concepts.names import Concept, Outdated
-from ratherthan.errors import RatherthanError
+from ratherthan.concepts.names import Concept
+from ratherthan.errors import Outdated, RatherthanError
 from ratherthan.files import check_output, write_atomically, write_json
 from ratherthan.images.sources import read_images
 from ratherthan.models.classifier import MANIFEST, read_classifier, save_classifier

@@ -141,7 +141,9 @@ class Browser:
     def upload(self, content: bytes, name: str) -> str:
         """Keep the pixels that the model sees, in memory only, and return their id."""
         preprocessing, id = self.store.preprocessing, f"upload-{secrets.token_hex(8)}"
-        image = open_image(content, at_least=max(preprocessing.resize, *preprocessing.size), name=name)
+        image = open_image(
+            content, at_least=max(preprocessing.resize, *preprocessing.size), bits=preprocessing.bits, name=name
+        )
         self._uploads.put(id, (preprocessing.pixels(image), name))
         return id
 

@@ -123,7 +123,3 @@ def _check_no_other_order(
             f"The model's outputs have no names, and its predictions suggest the order {[names[n] for n in best]}, "
             f"not the sorted one. {_REMEDY}"
         )
-
-
-def classes_from_labels(classifier: Classifier, split: Split, images: ImageSet, labels: Sequence[str]) -> _Order:
-    return named_by_labels(classifier, split, images, labels, is_settled=False).classes

@@ -42,7 +42,7 @@ class ConceptModel:
         if (
             isinstance(model, nn.Module)
             and layer is not None
-            and layer.partition("@")[0] not in dict(model.named_modules())
+            and layer.partition("+")[0].partition("@")[0] not in dict(model.named_modules())
         ):
             raise unknown_layer(layer, (name for name, _ in model.named_modules() if name))
         self._layer, self._device = layer, pick_device(device)

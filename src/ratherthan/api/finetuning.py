@@ -1,6 +1,7 @@
 """`finetune`: from a pretrained model and labelled images to a model folder."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -9,6 +10,7 @@ import torch
 from ratherthan.api.indexing import first_tensor
 from ratherthan.errors import RatherthanError
 from ratherthan.files import check_output
+from ratherthan.images.depth import with_depth
 from ratherthan.images.sources import read_images
 from ratherthan.models.classifier import MANIFEST, save_classifier
 from ratherthan.models.devices import pick_device
@@ -40,6 +42,8 @@ def finetune(
             raise RatherthanError(
                 "This model uses a custom operator, so it cannot be stored. Train it yourself, then index it."
             )
+        if first_tensor(found) is None:
+            base = replace(base, preprocessing=with_depth(base.preprocessing, found, options.get("bits")))
         trained, training = finetune_classifier(base, found, names, recipe)
     save_classifier(trained, folder)
     return training

@@ -14,7 +14,7 @@ from typing import Any, Unpack
 import torch
 from torch import Tensor
 
-from ratherthan.api.classes import classes_from_labels
+from ratherthan.api.classes import named_by_labels
 from ratherthan.api.gallery import Gallery
 from ratherthan.concepts.fitting import MOST_CHANNELS, fit_groups
 from ratherthan.concepts.groups import GROUPS, read_groups, write_groups
@@ -23,9 +23,10 @@ from ratherthan.concepts.vocabulary import read_vocabulary
 from ratherthan.errors import RatherthanError
 from ratherthan.images.batches import check_two_classes
 from ratherthan.images.decode import UnreadableImage
+from ratherthan.images.depth import with_depth
 from ratherthan.images.sources import ImageSet, read_images
 from ratherthan.models.devices import HalvingBatches, default_batch_size, pick_device
-from ratherthan.models.loading import ModelLike, ModelOptions, load_classifier, numbered_classes
+from ratherthan.models.loading import ModelLike, ModelOptions, load_classifier
 from ratherthan.relevance.attribution import Relevance, check_relevance
 from ratherthan.store.gallery import Store, attribution_for
 from ratherthan.store.indexing import Worker, check_folder, update_gallery
@@ -85,11 +86,13 @@ def index(
     labels = found.labels()
     check_two_classes(labels)
     folder = None if out is None else Path(out).expanduser()
+    bits = None
     if folder is not None:
         check_folder(folder)
         if (folder / MANIFEST).exists() and not overwrite:
             earlier = read_manifest(folder)
             layer, relevance = layer or earlier.layer, relevance or earlier.relevance
+            bits = earlier.preprocessing.bits
     relevance = relevance or "lrp"
     check_relevance(relevance)
     if vocabulary is not None:
@@ -98,12 +101,13 @@ def index(
 
     hook_at = relevance == "gradient" and (layer or True)
     classifier = load_classifier(model, options, example=first_tensor(found), hook_at=hook_at)
+    if first_tensor(found) is None:
+        preprocessing = with_depth(classifier.preprocessing, found, classifier.preprocessing.bits or bits)
+        classifier = replace(classifier, preprocessing=preprocessing)
     attribution = attribution_for(classifier, layer, relevance, place)
     attribution.check_heatmaps()
-    unnamed = classifier.classes == numbered_classes(len(classifier.classes)) and not class_map
-    if unnamed and all(isinstance(label, str) for label in labels) and not set(labels) <= set(classifier.classes):
-        classes = classes_from_labels(classifier, attribution.split, found, list(map(str, labels)))
-        classifier = replace(classifier, classes=classes)
+    is_settled = bool(class_map) or options.get("classes") is not None
+    classifier = named_by_labels(classifier, attribution.split, found, labels, is_settled=is_settled)
     find = classifier.class_index(class_map).find
     outputs = {label: find(label) for label in dict.fromkeys(labels)}
     chosen = attribution.split.layer

@@ -31,6 +31,7 @@ from ratherthan.models.retraining import Training
 from ratherthan.relevance.attribution import Relevance, check_relevance
 from ratherthan.store.indexing import check_folder, rows_to_overwrite
 from ratherthan.store.listing import list_images
+from ratherthan.studies.paths import shareable
 from ratherthan.terminal import note
 
 # Marks a folder as one that `run` or `demo` made, finished or not.
@@ -115,7 +116,7 @@ def _held_out(images: ImageSet, seed: int) -> tuple[ImageSet, ImageSet]:
 def _is_readable(images: ImageSet, index: int) -> bool:
     try:
         if not isinstance(image := images[index].image, torch.Tensor):
-            open_image(image)
+            open_image(image, bits=16)
     except UnreadableImage:
         return False
     return True
@@ -183,7 +184,7 @@ def _run(data: Any, folder: Path, model: ModelLike, options: dict[str, Any], sum
     gallery = index(folder / "model", held_out, out=folder / "gallery", overwrite=True, **shared, **indexing)
     lines = [
         *summary,
-        f"{gallery.store.manifest.model}, fine-tuned, classifies {gallery.accuracy:.1%} of {len(gallery)} "
+        f"{shareable(gallery.store.manifest.model)}, fine-tuned, classifies {gallery.accuracy:.1%} of {len(gallery)} "
         f"held-out images correctly. Its {len(gallery.concepts)} concepts are groups of channels at {gallery.layer}.",
     ]
     explanations, links = [], {}

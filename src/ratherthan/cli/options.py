@@ -78,6 +78,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--stretch", action="store_true", help="stretch the image to the size")
     group.add_argument("--mean", nargs="+", metavar="X", help="the mean of each channel, on a scale of 0 to 1")
     group.add_argument("--std", nargs="+", metavar="X", help="the deviation of each channel")
+    group.add_argument("--bits", type=int, metavar="N", help="how many bits the values of 16-bit files use")
     group.add_argument("--grey", "--gray", action="store_true", help="the model takes one channel")
 
 
@@ -115,4 +116,5 @@ def model_options(options: argparse.Namespace) -> dict[str, Any]:
         "mean": _numbers("--mean", options.mean, float),
         "std": _numbers("--std", options.std, float),
         "grey": options.grey,
+        "bits": options.bits,
     }

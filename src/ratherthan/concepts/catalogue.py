@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import Literal
 
 from ratherthan.concepts.groups import Channels, Groups, read_fingerprint, read_groups
-from ratherthan.concepts.names import Concept, Names, Outdated
-from ratherthan.errors import RatherthanError
+from ratherthan.concepts.names import Concept, Names
+from ratherthan.errors import Outdated, RatherthanError
 from ratherthan.store.gallery import Store
 
 Kind = Literal["groups", "channels"]

@@ -11,7 +11,7 @@ from filelock import FileLock
 from ratherthan.concepts.groups import Channels, scope
 from ratherthan.concepts.vocabulary import LONGEST_NAME as LONGEST_NAME
 from ratherthan.concepts.vocabulary import Term, built_in_terms
-from ratherthan.errors import RatherthanError
+from ratherthan.errors import Outdated, RatherthanError
 from ratherthan.files import read_json, write_json
 from ratherthan.store.manifest import Manifest
 
@@ -19,10 +19,6 @@ NAMES = "names.json"
 DEFAULT_MODEL = "google/siglip-base-patch16-224"
 # Beside the concepts' records, whose keys are channel numbers.
 _RECIPE, _USUAL = "recipe", "usual_crop"
-
-
-class Outdated(RatherthanError):
-    """A name or the concepts have changed since the caller saw them."""
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,17 @@
 """How many bits the values of deep images use: one answer for a whole set, so that brightness stays comparable."""
 
+from dataclasses import replace
+
 from ratherthan.images.batches import chunks, decoded
 from ratherthan.images.decode import bits_holding, highest_value
+from ratherthan.images.preprocessing import Preprocessing
 from ratherthan.images.sources import ImageSet
 from ratherthan.terminal import note
+
+
+def with_depth(preprocessing: Preprocessing, images: ImageSet, known: int | None) -> Preprocessing:
+    """With the depth that is `known`, or else that of the images."""
+    return replace(preprocessing, bits=known or bits_used(images))
 
 
 def bits_used(images: ImageSet) -> int | None:

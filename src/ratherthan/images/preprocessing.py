@@ -45,10 +45,13 @@ class Preprocessing:
     known: bool = True
     border: tuple[int, ...] | None = None
     bgr: bool = False
+    bits: int | None = None  # How many the values of 16-bit files use.
 
     def __post_init__(self) -> None:
         if len(self.mean) != len(self.std) or min(self.std) <= 0 or not np.isfinite([self.mean, self.std]).all():
             raise RatherthanError("Give --mean and --std one value a channel, and a positive --std.")
+        if self.bits not in (None, *range(8, 17)):
+            raise RatherthanError("Give --bits a number from 8 to 16.")
         if min(self.size) < 1 or self.resize < min(self.size):
             raise RatherthanError("Give a positive --size, and a --resize at least as large.")
 
@@ -65,7 +68,8 @@ class Preprocessing:
         height, width = self.size
         fit = f"{'stretched' if self.stretch else 'resized'} to {self.resize}"
         frame = f"{'padded' if self.border else 'cropped'} to {height}×{width}{', blue first' if self.bgr else ''}"
-        return f"{fit}, {frame}, mean {list(self.mean)}, std {list(self.std)}"
+        depth = f", {self.bits}-bit" if self.bits else ""
+        return f"{fit}, {frame}, mean {list(self.mean)}, std {list(self.std)}{depth}"
 
     def pixels(self, image: ImageLike) -> Tensor:
         if isinstance(image, Tensor) and image.is_floating_point():
@@ -79,7 +83,7 @@ class Preprocessing:
             if image.dtype != torch.uint8 or image.ndim != 3 or len(image) > 4:
                 raise RatherthanError("Give an image tensor as float or uint8, with the shape (C, H, W).")
             image = Image.fromarray(image.permute(1, 2, 0).squeeze(2).cpu().numpy())
-        fitted = self._fitted(open_image(image, at_least=max(self.resize, *self.size)))
+        fitted = self._fitted(open_image(image, at_least=max(self.resize, *self.size), bits=self.bits))
         array = np.array(fitted if len(self.mean) == 3 else fitted.convert("L"))
         return torch.from_numpy(np.atleast_3d(array)).permute(2, 0, 1)
 

@@ -43,6 +43,7 @@ class ModelOptions(TypedDict, total=False):
     mean: ArrayLike | None
     std: ArrayLike | None
     grey: bool
+    bits: int | None
 
 
 def load_classifier(
@@ -75,13 +76,13 @@ def load_classifier(
         classifier = replace(stored, preprocessing=preprocessing)
         return _named(classifier, given) if has_classes else classifier
     if not isinstance(model, nn.Module) and name.endswith(".pt2"):
-        graph, preprocessing = _from_program(Path(name), options, example)
+        graph, preprocessing = _from_program(Path(name), options, example, new_head=bool(outputs))
     else:
         is_open = is_snapshot and isinstance(model, nn.Module)
         module = cast(nn.Module, model) if is_open else open_module(model, options.get("weights"), outputs=outputs)
         own = _own_preprocessing(module, options, example)
         preprocessing = _preprocessing(own, options, example, input_channels(module))
-        graph = graph_of(module, preprocessing.shape, hook_at=hook_at)
+        graph = graph_of(module, preprocessing.shape, hook_at=hook_at, new_head=bool(outputs))
     count = count_classes(graph)
     stated = assumed = None
     if not has_classes and not outputs:
@@ -94,9 +95,11 @@ def load_classifier(
     return _named(classifier, given if has_classes else classes, aliases)
 
 
-def graph_of(module: nn.Module, shape: tuple[int, ...], *, hook_at: str | bool = False) -> Graph:
+def graph_of(
+    module: nn.Module, shape: tuple[int, ...], *, hook_at: str | bool = False, new_head: bool = False
+) -> Graph:
     try:
-        graph = trace_module(module, shape)
+        graph = trace_module(module, shape, new_head=new_head)
     except Untraceable:
         if not hook_at:
             raise
@@ -179,7 +182,9 @@ def _call_factory(source: str, factory: str) -> nn.Module:
     return model
 
 
-def _from_program(path: Path, options: ModelOptions, example: Tensor | None) -> tuple[Graph, Preprocessing]:
+def _from_program(
+    path: Path, options: ModelOptions, example: Tensor | None, *, new_head: bool
+) -> tuple[Graph, Preprocessing]:
     if not path.is_file() or options.get("weights"):
         raise RatherthanError(f"Give a .pt2 file that exists, and no --weights beside it: {path}.")
     try:
@@ -193,7 +198,7 @@ def _from_program(path: Path, options: ModelOptions, example: Tensor | None) -> 
         size if isinstance(size, int) else size.node.hint for size in source.meta["val"].shape
     )
     preprocessing = _preprocessing(None, {**options, "size": (height, width)}, example, channels)
-    return trace_program(program, example_batch(preprocessing.shape, count)), preprocessing
+    return trace_program(program, example_batch(preprocessing.shape, count), new_head=new_head), preprocessing
 
 
 def _own_preprocessing(module: nn.Module, options: ModelOptions, example: Tensor | None) -> Preprocessing | None:
@@ -248,6 +253,7 @@ def _preprocessing(
         mean=_per_channel(mean, base.mean, channels),
         std=_per_channel(std, base.std, channels),
         known=known,
+        bits=options.get("bits") or base.bits,
         border=None if options.get("stretch") else base.border,
     )
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.export._unlift import _StatefulGraphModule
 from torch.utils._pytree import tree_leaves
 
 from ratherthan.errors import RatherthanError
@@ -31,6 +30,9 @@ def _check_kind(model: nn.Module) -> None:
         raise RatherthanError(
             "The model is TorchScript, whose layers cannot be reached. Give the nn.Module that it was made from."
         )
+    # This import takes a second, which a command that only opens a gallery is spared.
+    from torch.export._unlift import _StatefulGraphModule
+
     for module in model.modules():
         if isinstance(module, _StatefulGraphModule | torch.export.UnflattenedModule):
             raise RatherthanError(

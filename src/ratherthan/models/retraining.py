@@ -59,7 +59,7 @@ def last_layers(graph: Graph) -> list[Node]:
     """The layers that give the logits: one, or two that are averaged."""
     weighted = [node for node in graph.nodes if node.kind in ("linear", "conv2d") and node.name != TWO_CLASSES]
     names = {node.name for node in weighted}
-    last = [node for node in weighted[-4:] if graph.downstream([node.name]) & names == {node.name}]
+    last = [node for node in weighted if graph.downstream([node.name]) & names == {node.name}]
     if not last or not all(node.args["weight"].name in graph.weights for node in last):
         raise RatherthanError("This model does not end in a layer that can be replaced. End it with nn.Linear.")
     return last

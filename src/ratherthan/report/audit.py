@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from ratherthan.concepts.examples import crop
+from ratherthan.concepts.groups import read_fingerprint
 from ratherthan.report.audit_text import FLAG_WORDS, confusions, suspects, swaps_run, titled
 from ratherthan.report.pages import data_uri, render
 from ratherthan.report.text import count
@@ -45,6 +46,7 @@ def audit_page(store: Store, findings: Findings) -> str:
         worst=sorted((cell for cell in cells if cell[1] != cell[2]), key=lambda cell: -cell[0])[:_SHOWN],
         crops={id: [_small(crop(store, example)) for example in found] for id, found in findings.examples.items()},
         gallery=shlex.quote(shareable(str(store.folder))),
+        fingerprint=read_fingerprint(store.folder),
         shown=_SHOWN,
         flag_words=FLAG_WORDS,
         photo=photo,

@@ -1,6 +1,6 @@
 """What a gallery says about itself. docs/gallery.md describes the folder."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import torch
@@ -41,7 +41,8 @@ class Manifest:
         """Why images indexed as `other` says cannot join these, if they cannot."""
         if self.digest != other.digest:
             return "a model with other weights"
-        if self.preprocessing != other.preprocessing:
+        # Without a depth, deep images were read as 16-bit.
+        if len({replace(one.preprocessing, bits=one.preprocessing.bits or 16) for one in (self, other)}) > 1:
             return f"other preprocessing ({self.preprocessing})"
         mine, theirs = torch.tensor(self.probe), torch.tensor(other.probe)
         if mine.shape != theirs.shape or (mine - theirs).abs().max() > 1e-3 * mine.abs().max() + 1e-5:

@@ -14,7 +14,7 @@ from lance.fragment import FragmentMetadata
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ratherthan.errors import RatherthanError
+from ratherthan.errors import Outdated, RatherthanError
 from ratherthan.store import columns
 from ratherthan.store.manifest import IMAGES, Manifest
 
@@ -37,8 +37,8 @@ def open_dataset(folder: Path) -> lance.LanceDataset:
         ) from error
 
 
-def outdated(folder: Path) -> RatherthanError:
-    return RatherthanError(
+def outdated(folder: Path) -> Outdated:
+    return Outdated(
         f"The gallery {folder} was indexed again or moved since it was opened. "
         "Reopen it: call load() again, or restart `ratherthan serve`."
     )

@@ -14,8 +14,7 @@ from starlette.types import Scope
 
 from ratherthan.api.browsing import NotFound
 from ratherthan.api.gallery import Gallery
-from ratherthan.concepts.names import Outdated
-from ratherthan.errors import RatherthanError
+from ratherthan.errors import Outdated, RatherthanError
 from ratherthan.images.decode import ImageTooLarge, UnreadableImage
 from ratherthan.web import routes, views
 from ratherthan.web.guard import Access, BodyLimit, Guard

@@ -13,9 +13,9 @@ from pydantic import BeforeValidator
 from ratherthan.api.browsing import Browser, Order, Question
 from ratherthan.api.explanation import Explanation, WhatIf
 from ratherthan.api.gallery import Gallery
-from ratherthan.concepts.names import Outdated
 from ratherthan.contrast.explaining import Settings
 from ratherthan.contrast.result import Method
+from ratherthan.errors import Outdated
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -30,7 +30,9 @@ class Explorer:
     def __init__(self, gallery: Gallery) -> None:
         self.gallery, self.browser = gallery, Browser(gallery)
         self.receiving = asyncio.Semaphore(_UPLOADS_AT_ONCE)
-        self._model, self._head = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+        self._model = ThreadPoolExecutor(1)
+        # MPS must not be entered from two threads, not even to copy a tensor.
+        self._head = self._model if gallery.store.device.type == "mps" else ThreadPoolExecutor(1)
 
     async def in_turn(self, function: Callable[P, R], *args: P.args, **keywords: P.kwargs) -> R:
         return await asyncio.wrap_future(self._model.submit(function, *args, **keywords))
