@@ -14,7 +14,7 @@ from common import WORK, images_of, markdown, model_for, seconds
 from PIL import Image
 
 import ratherthan
-from ratherthan.images.preprocessing import Preprocessing
+from ratherthan.data.preprocessing import Preprocessing
 
 SMALL = 96
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from PIL import Image, ImageEnhance, ImageOps
 
 import ratherthan
-from ratherthan.images.sources import read_images
+from ratherthan.data.sources import read_images
 
 ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("RATHERTHAN_DATA", ROOT.parent / "shared" / "data"))

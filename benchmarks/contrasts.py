@@ -15,8 +15,8 @@ import ratherthan
 from ratherthan.contrast.explaining import Settings, channel_relevance, explain_pair
 from ratherthan.contrast.pairs import make_pair, run_queries
 from ratherthan.contrast.views import DEFAULT_VIEWS
-from ratherthan.images.alterations import PAPER_ALTERATIONS, alter
-from ratherthan.studies.evaluation import measures
+from ratherthan.data.alterations import PAPER_ALTERATIONS, alter
+from ratherthan.evaluation import measures
 
 CASES = {
     **{
@@ -38,11 +38,11 @@ def open_case(name, data):
     return gallery, timm.create_model(name, pretrained=True).eval()
 
 
-def with_random_groups(catalogue):
+def with_random_groups(store):
     """Groups of the same sizes, of channels drawn at random."""
-    shuffled, control = np.random.default_rng(0).permutation(catalogue.store.manifest.channels), copy.copy(catalogue)
-    channels = tuple(tuple(shuffled[list(group)].tolist()) for group in catalogue.groups.channels)
-    control.groups = replace(catalogue.groups, channels=channels)
+    shuffled, control = np.random.default_rng(0).permutation(store.manifest.channels), copy.copy(store)
+    channels = tuple(tuple(shuffled[list(group)].tolist()) for group in store.groups.channels)
+    control.groups = replace(store.groups, channels=channels)
     return control
 
 
@@ -56,18 +56,18 @@ def paper_with_as_many(store, pair, count):
     return different, different
 
 
-def explanations(catalogue, random, pair, *, single_channels):
+def explanations(store, random, pair, *, single_channels):
     """Each method's concepts and channels."""
 
-    def by(catalogue, settings):
-        contrast = explain_pair(catalogue, pair, settings)
+    def by(store, settings):
+        contrast = explain_pair(store, pair, settings)
         return {reason.concept.id for reason in contrast.reasons}, contrast.channels
 
-    found = {"verified": by(catalogue, Settings()), "random groups": by(random, Settings())}
+    found = {"verified": by(store, Settings()), "random groups": by(random, Settings())}
     if single_channels:
-        found["single channels"] = by(catalogue, Settings(concepts="channels"))
-    found["paper"] = by(catalogue, Settings("paper"))
-    found["paper, as many channels"] = paper_with_as_many(catalogue.store, pair, len(found["verified"][1]))
+        found["single channels"] = by(store, Settings(concepts="channels"))
+    found["paper"] = by(store, Settings("paper"))
+    found["paper, as many channels"] = paper_with_as_many(store, pair, len(found["verified"][1]))
     return found
 
 
@@ -89,7 +89,7 @@ def hooked_predictions(model, store, pair, channel_sets):
 
 
 def measure(gallery, model, count, views):
-    store, names, random = gallery.store, gallery.classes, with_random_groups(gallery.catalogue)
+    store, names, random = gallery.store, gallery.classes, with_random_groups(gallery.store)
     labels, preprocessing = np.unique(store.table.labels), store.preprocessing
     clean, altered = defaultdict(list), defaultdict(lambda: defaultdict(list))
     for label in labels:
@@ -101,7 +101,7 @@ def measure(gallery, model, count, views):
             ]
             query, *others = run_queries(store, [pixels, *copies], [None] * 4, views)
             pair = make_pair(store, query)
-            found = explanations(gallery.catalogue, random, pair, single_channels=True)
+            found = explanations(gallery.store, random, pair, single_channels=True)
             channel_sets = [channels for _, channels in found.values()]
             for (method, (ids, channels)), after in zip(
                 found.items(), hooked_predictions(model, store, pair, channel_sets), strict=True
@@ -112,7 +112,7 @@ def measure(gallery, model, count, views):
             for alteration, other in zip(PAPER_ALTERATIONS, others, strict=True):
                 if other.prediction == pair.fact:
                     changed = replace(pair, query=other)
-                    again = explanations(gallery.catalogue, random, changed, single_channels=False)
+                    again = explanations(gallery.store, random, changed, single_channels=False)
                     afters = changed.swaps(store).logits(channel_sets)[:, 0].argmax(1).tolist()
                     for method, after in zip(found, afters, strict=True):
                         ids = frozenset(again[method][0]) if method in again else None

@@ -10,9 +10,9 @@ from common import markdown, seconds
 from peer import Peer, in_torchvision_layout
 
 import ratherthan
-from ratherthan.images.drawn import draw
+from ratherthan.drawn import draw
+from ratherthan.graph.devices import full_precision, pick_device
 from ratherthan.models.classifier import save_classifier
-from ratherthan.models.devices import full_precision, pick_device
 from ratherthan.models.loading import load_classifier
 
 CLASSES = ["teapot", "vase"]

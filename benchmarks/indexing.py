@@ -10,7 +10,7 @@ from common import DATA, MODELS, in_own_process, markdown, model_for, plain_mode
 from PIL import Image
 
 import ratherthan
-from ratherthan.images.batches import chunks
+from ratherthan.data.batches import chunks
 
 FOLDER = DATA / "clothing" / "test"
 LAYERS = {"VGG16": "features.28", "ResNet-50": "layer4"}

@@ -21,12 +21,12 @@ from pathlib import Path
 import torch
 from common import gallery_for, markdown, seconds
 
-from ratherthan.concepts import naming
-from ratherthan.concepts.choosing import if_confident
-from ratherthan.concepts.encoder import Encoder
 from ratherthan.concepts.examples import crop, find_examples, presence_maps
 from ratherthan.concepts.names import DEFAULT_MODEL
-from ratherthan.concepts.sights import look_at, usual_sight
+from ratherthan.concepts.naming import namer as naming
+from ratherthan.concepts.naming.embeddings import look_at, usual_sight
+from ratherthan.concepts.naming.encoder import Encoder
+from ratherthan.concepts.naming.scoring import if_confident
 
 # The naming was fitted on the other galleries. These have other photos, and were judged after it was fixed.
 HELD_OUT = "_swapped"
@@ -55,10 +55,10 @@ def judged_gallery(name):
     gallery = gallery_for(*name.split("-"))
     judged, fitted = (
         json.loads(Path(__file__).with_name("naming_groups.json").read_text())[name],
-        gallery.catalogue.groups,
+        gallery.store.groups,
     )
     weights = tuple(abs(weight) * int(f"{sign}1") for weight, sign in zip(fitted.weights, judged["signs"], strict=True))
-    gallery.catalogue.groups = replace(fitted, channels=tuple(map(tuple, judged["channels"])), weights=weights)
+    gallery.store.groups = replace(fitted, channels=tuple(map(tuple, judged["channels"])), weights=weights)
     return gallery
 
 
@@ -80,11 +80,11 @@ def soft_wpmi(cosines, activations, top=10):
 def baselines(gallery, encoder, groups):
     """Each concept's name by plain cosine and by soft-WPMI. The probes are all the concepts' crops."""
     store, terms = gallery.store, naming.candidate_terms(gallery.store)
-    texts, found = encoder.texts([term.phrase for term in terms]), find_examples(gallery.catalogue, groups)
+    texts, found = encoder.texts([term.phrase for term in terms]), find_examples(gallery.store, groups)
     cosines = [encoder.images([crop(store, example) for example in examples]) @ texts.T for examples in found]
     activations = []
     for example in (example for examples in found for example in examples):
-        maps = presence_maps(gallery.catalogue, [example.index], groups)
+        maps = presence_maps(gallery.store, [example.index], groups)
         left, top, right, bottom = example.box
         enlarged = torch.nn.functional.interpolate(maps, store.preprocessing.size)
         activations.append(enlarged[0, :, top:bottom, left:right].mean((1, 2)))
@@ -94,7 +94,7 @@ def baselines(gallery, encoder, groups):
 
 
 def sights_and_namer(gallery, encoder):
-    sights = look_at(gallery.catalogue, encoder, gallery.catalogue.channels())
+    sights = look_at(gallery.store, encoder, gallery.store.channels())
     return sights, naming.Namer(gallery.store, encoder, [*sights.values()], usual_sight([*sights.values()]))
 
 

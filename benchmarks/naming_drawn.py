@@ -8,8 +8,8 @@ from PIL import Image
 from scipy import ndimage
 
 import ratherthan
-from ratherthan.concepts.vocabulary import built_in_terms
-from ratherthan.images.drawn import PARTS, write_drawn_set
+from ratherthan.concepts.naming.vocabulary import built_in_terms
+from ratherthan.drawn import PARTS, write_drawn_set
 
 FOLDER = WORK / "vgg16-drawn"
 # The peak is on a part if, after a Gaussian blur, it lies within half a cell of VGG16's 14 × 14 grid of the mask.

@@ -10,9 +10,9 @@ from common import markdown
 from naming import HELD_OUT, count_mentions, is_right, judged_gallery, key, read_judgements, share, sights_and_namer
 from scipy.optimize import minimize
 
-from ratherthan.concepts.choosing import FITTED, Weights, if_confident
-from ratherthan.concepts.encoder import Encoder
 from ratherthan.concepts.names import DEFAULT_MODEL
+from ratherthan.concepts.naming.encoder import Encoder
+from ratherthan.concepts.naming.scoring import FITTED, Weights, if_confident
 
 PENALTY = 0.003
 # An offset is about this many times as large as a slope, and is penalised that much less.

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from ratherthan.images.sources import read_images
+from ratherthan.data.sources import read_images
 
 
 def _sticker(pen, side, random):

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 import ratherthan
 from ratherthan.contrast.pairs import run_queries
-from ratherthan.images.batches import chunks
+from ratherthan.data.batches import chunks
 
 QUERIES = 500
 

@@ -19,7 +19,7 @@ from common import DATA, WORK, gallery_for, markdown
 from PIL import Image
 
 import ratherthan
-from ratherthan.images.drawn import draw
+from ratherthan.drawn import draw
 
 LARGE = 10_000
 

@@ -12,8 +12,8 @@ from planting import planted
 from torch import nn
 
 import ratherthan
-from ratherthan.images.drawn import draw
-from ratherthan.images.preprocessing import Preprocessing
+from ratherthan.data.preprocessing import Preprocessing
+from ratherthan.drawn import draw
 from ratherthan.models.classifier import save_classifier
 from ratherthan.models.loading import load_classifier
 

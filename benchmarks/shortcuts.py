@@ -13,10 +13,10 @@ from planting import MARKS, overlay, planted, with_splits
 from shortcut_models import SETTINGS, SIDE, model_for, pictures
 
 import ratherthan
-from ratherthan.images.batches import chunks
+from ratherthan.data.batches import chunks
 from ratherthan.models.classifier import read_classifier
-from ratherthan.models.retraining import Recipe
-from ratherthan.studies.suppression.suppressing import suppress_concepts
+from ratherthan.suppression.suppressing import suppress_concepts
+from ratherthan.training.retraining import TrainingRecipe
 
 CPU = torch.device("cpu")
 HEADER = ["Setting", "Mark", "Without", "Moved", "Rank", "Picked", "Won back", "Only zeroed", "Random", "Clean cost"]
@@ -57,8 +57,8 @@ def audited(name, mark):
 def suppressed(gallery, images, ids, *, only_zeroed=False):
     """As `suppress` does it by default, or with the head trained again on the unaltered images."""
     labels = torch.tensor([gallery.class_number(label) for label in images.labels()])
-    concepts, recipe = gallery.catalogue.concepts(ids), Recipe("head" if only_zeroed else "best", 20, 0, CPU)
-    return suppress_concepts(gallery.catalogue, images, labels, concepts, recipe, transplant=not only_zeroed)
+    concepts, recipe = gallery.store.concepts(ids), TrainingRecipe("head" if only_zeroed else "best", 20, 0, CPU)
+    return suppress_concepts(gallery.store, images, labels, concepts, recipe, transplant=not only_zeroed)
 
 
 def planted_row(name, mark):

@@ -18,7 +18,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map
 
-from ratherthan.models import devices
+from ratherthan.graph import devices
 
 # Autograd accepts "meta" without any driver. The index tells it from the plain meta that libraries use themselves.
 DEVICE, CPU = torch.device("meta", 1), torch.device("cpu")

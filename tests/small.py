@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from ratherthan.images.drawn import draw
+from ratherthan.drawn import draw
 
 CLASSES = ["teapot", "vase"]
 SIZE = 48

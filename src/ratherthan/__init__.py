@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Any
 from ratherthan.errors import RatherthanError
 
 if TYPE_CHECKING:
-    from ratherthan.api.auditing import audit, suppress
     from ratherthan.api.concept_model import ConceptModel, layers
-    from ratherthan.api.evaluation import evaluate
     from ratherthan.api.explanation import Explanation
     from ratherthan.api.finetuning import finetune
     from ratherthan.api.gallery import Gallery, load
     from ratherthan.api.indexing import index
-    from ratherthan.api.running import demo, run
+    from ratherthan.auditing.audit import audit
+    from ratherthan.evaluation.evaluate import evaluate
+    from ratherthan.running import demo, run
+    from ratherthan.suppression.suppress import suppress
 
 __all__ = [
     "ConceptModel",
@@ -33,25 +34,25 @@ __all__ = [
 
 # PyTorch takes seconds to import, so each name is loaded when first used.
 _MODULES = {
-    "ConceptModel": "concept_model",
-    "Explanation": "explanation",
-    "Gallery": "gallery",
-    "audit": "auditing",
+    "ConceptModel": "api.concept_model",
+    "Explanation": "api.explanation",
+    "Gallery": "api.gallery",
+    "audit": "auditing.audit",
     "demo": "running",
-    "evaluate": "evaluation",
-    "finetune": "finetuning",
-    "index": "indexing",
-    "layers": "concept_model",
-    "load": "gallery",
+    "evaluate": "evaluation.evaluate",
+    "finetune": "api.finetuning",
+    "index": "api.indexing",
+    "layers": "api.concept_model",
+    "load": "api.gallery",
     "run": "running",
-    "suppress": "auditing",
+    "suppress": "suppression.suppress",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'ratherthan' has no attribute {name!r}")
-    return getattr(import_module(f"ratherthan.api.{_MODULES[name]}"), name)
+    return getattr(import_module(f"ratherthan.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -14,10 +14,10 @@ from torch import nn
 import ratherthan
 from ratherthan import RatherthanError
 from ratherthan.cli import run_command
-from ratherthan.images.sources import read_images
+from ratherthan.data.sources import read_images
 from ratherthan.models.loading import graph_of
-from ratherthan.models.silencing import reading_masks, silenced
-from ratherthan.studies.suppression import suppressing
+from ratherthan.suppression import suppressing
+from ratherthan.suppression.silencing import reading_masks, silenced
 
 
 def plain_model(folder, classes=2):

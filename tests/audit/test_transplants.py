@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional
 
-from ratherthan.studies.suppression.marks import fixed_patches, painted_out
-from ratherthan.studies.suppression.regions import AREAS, Whereabouts, locate
-from ratherthan.studies.suppression.transplants import plan
+from ratherthan.suppression.regions import AREAS, Whereabouts, locate
+from ratherthan.suppression.transplants import plan
+from ratherthan.suppression.watermarks import fixed_patches, painted_out
 
 SIDE, COUNT = 80, 48
 LABELS = torch.arange(COUNT) % 2

@@ -9,13 +9,12 @@ import pytest
 from small import CLASSES, drawings
 
 import ratherthan
-from ratherthan import RatherthanError
-from ratherthan.api import running
+from ratherthan import RatherthanError, running
 from ratherthan.cli import run_command
+from ratherthan.drawn import write_drawn_set
+from ratherthan.evaluation import page as evaluation
 from ratherthan.files import WRITTEN, write_atomically
-from ratherthan.images.drawn import write_drawn_set
 from ratherthan.models.classifier import read_classifier, save_classifier
-from ratherthan.report import evaluation
 
 LENGTHS = "image,condition,very_strong,strong,low,very_low\n" + "".join(
     f"{image},{condition},1,{2 + image},5,9\n" for image in range(3) for condition in ("original", "blur:0.5")

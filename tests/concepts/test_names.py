@@ -16,7 +16,7 @@ ODD = ["<img src=x onerror=alert(1)>", "=1+1", "$x^$", "[red]x[/red]", 'a "b", c
 
 @pytest.fixture
 def concepts(own_gallery):
-    own_gallery.catalogue.names.set_automatic({own_gallery.concepts[0].channels: Name("spout", "a", 0.8)})
+    own_gallery.store.names.set_automatic({own_gallery.concepts[0].channels: Name("spout", "a", 0.8)})
     return own_gallery.concepts
 
 

@@ -14,12 +14,14 @@ from torch.nn import functional
 
 import ratherthan
 from ratherthan.cli import run_command
-from ratherthan.concepts import choosing, naming, sights
-from ratherthan.concepts.choosing import background, best_name, if_confident, without_classes
-from ratherthan.concepts.encoder import Encoder
 from ratherthan.concepts.examples import Example
 from ratherthan.concepts.names import Name
-from ratherthan.concepts.vocabulary import Term, built_in_terms, families, read_vocabulary
+from ratherthan.concepts.naming import embeddings as sights
+from ratherthan.concepts.naming import namer as naming
+from ratherthan.concepts.naming import scoring as choosing
+from ratherthan.concepts.naming.encoder import Encoder
+from ratherthan.concepts.naming.scoring import background, best_name, if_confident, without_classes
+from ratherthan.concepts.naming.vocabulary import Term, built_in_terms, families, read_vocabulary
 from ratherthan.errors import RatherthanError
 
 CPU = torch.device("cpu")
@@ -237,7 +239,7 @@ def test_indexing_names_once_and_again_for_new_words(tiny, family, work, model_f
     assert index(vocabulary=tmp_path / "v.txt")[0].title == "mine"
     index(vocabulary=tmp_path / "v.txt")
     assert work["Encoder"] == 2
-    terms = naming.candidate_terms(concepts.catalogue.store, concepts.catalogue.names.recipe().terms)
+    terms = naming.candidate_terms(concepts.store, concepts.store.names.recipe().terms)
     assert {term.text for term in terms} - set(built_in_terms()) == {"ogee"}
 
 
@@ -258,6 +260,6 @@ def test_a_few_are_named_without_looking_at_the_rest(tiny, work, own_gallery, ca
 def test_without_the_model_indexing_completes_and_says_how_to_name_later(model_folder, image_folder, tmp_path, capsys):
     gallery = ratherthan.index(model_folder, image_folder, out=tmp_path / "my gallery", naming_model="nobody/absent")
     command = shlex.split(capsys.readouterr().err.partition("To name later: ratherthan ")[2])
-    assert gallery.catalogue.names.tried() == set()
+    assert gallery.store.names.tried() == set()
     assert run_command(command) == 2
     assert "Cannot load the naming model 'nobody/absent' (no network)" in capsys.readouterr().err

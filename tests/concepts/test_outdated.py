@@ -18,7 +18,7 @@ FIRST_RELEASE = ["id", "name", "automatic_name", "confidence", "kind", "model", 
 @pytest.fixture
 def concepts(own_gallery):
     """0 has an automatic name, 1 a manual one, and the rest none."""
-    own_gallery.catalogue.names.set_automatic({own_gallery.concepts[0].channels: Name("spout", "a", 0.8)})
+    own_gallery.store.names.set_automatic({own_gallery.concepts[0].channels: Name("spout", "a", 0.8)})
     own_gallery.concepts.rename(1, "handle")
     return own_gallery.concepts
 

@@ -6,11 +6,11 @@ from torch import nn
 
 from ratherthan.concepts.groups import Groups
 from ratherthan.concepts.names import Concept
-from ratherthan.contrast import verified
+from ratherthan.contrast import swap_search
 from ratherthan.contrast.roles import swap_reasons
 from ratherthan.contrast.swaps import Swaps
+from ratherthan.graph.split import Split, State
 from ratherthan.models.loading import load_classifier
-from ratherthan.models.split import Split, State
 
 
 def roles(weight, views, donor, channels=None, *, centres=(), weights=(), limit=16):
@@ -22,7 +22,7 @@ def roles(weight, views, donor, channels=None, *, centres=(), weights=(), limit=
     split = Split(load_classifier(model, {"size": 1}).graph, "1", torch.device("cpu"))
     swaps = Swaps(split, State(views[:, None]), views @ weight.T, donor[None])
     groups = Groups(channels or tuple((c,) for c in range(count)), centres, weights, far=0)
-    choice = verified.choose(swaps, groups.channels, 1, -float(verified.lag(weight @ donor, 1)), limit)
+    choice = swap_search.choose(swaps, groups.channels, 1, -float(swap_search.lag(weight @ donor, 1)), limit)
     concepts = [Concept(id, groups.channels[id]) for id in choice.ids]
     return {reason.concept.id: reason.role for reason in swap_reasons(swaps, groups, concepts, choice, 0, 1)}
 

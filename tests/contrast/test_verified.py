@@ -14,11 +14,11 @@ from torch import nn
 import ratherthan
 from ratherthan import RatherthanError
 from ratherthan.concepts.clustering import bounded_clusters
-from ratherthan.contrast import verified
+from ratherthan.contrast import swap_search
 from ratherthan.contrast.swaps import Swaps
 from ratherthan.contrast.views import with_views
+from ratherthan.graph.split import Split, State
 from ratherthan.models.loading import load_classifier
-from ratherthan.models.split import Split, State
 
 
 def swapped(model, query, near_miss, channels):
@@ -120,7 +120,7 @@ def test_notes_on_a_far_near_miss_and_a_fragile_prediction(cases, gallery, small
     noise = 3 * torch.randn(3, 48, 48, generator=torch.Generator().manual_seed(0)).sign()
     why = gallery.explain(noise)
     assert any("far away" in note for note in why.contrast.notes) == (
-        why.near_miss.similarity < gallery.catalogue.groups.far
+        why.near_miss.similarity < gallery.store.groups.far
     )
 
 
@@ -165,7 +165,7 @@ def test_the_foil_must_beat_every_class(linear_split, seed):
     if foil == before.argmax():
         return
     swaps = Swaps(split, State(query), before[None], donor[0])
-    choice = verified.choose(swaps, [(c,) for c in range(12)], foil, float(-theirs.topk(2).values.diff()), 12)
+    choice = swap_search.choose(swaps, [(c,) for c in range(12)], foil, float(-theirs.topk(2).values.diff()), 12)
     mixed = torch.where(torch.isin(torch.arange(12), torch.tensor(choice.ids)), donor, query)
     assert choice.flips
     assert (mixed[0, 0] @ weight.T).argmax() == foil

@@ -11,9 +11,9 @@ import ratherthan
 from ratherthan import RatherthanError
 from ratherthan.cli import run_command
 from ratherthan.contrast.paper import RANGES
-from ratherthan.report import evaluation_text
-from ratherthan.studies.evaluation import inference
-from ratherthan.studies.evaluation.questions import length_statistics
+from ratherthan.evaluation import inference
+from ratherthan.evaluation import text as evaluation_text
+from ratherthan.evaluation.questions import length_statistics
 
 HEADER = "image,condition,very_strong,strong,low,very_low\n"
 TABLE_1 = {

@@ -4,9 +4,9 @@ from hypothesis import strategies as st
 from scipy.spatial import distance
 
 from ratherthan.contrast.result import Difference
-from ratherthan.studies.evaluation import measures
-from ratherthan.studies.evaluation.changes import paper_changes, verified_changes
-from ratherthan.studies.evaluation.measures import Altered, Explained
+from ratherthan.evaluation import measures
+from ratherthan.evaluation.changes import paper_changes, verified_changes
+from ratherthan.evaluation.measures import Altered, Explained
 
 concept_sets = st.frozensets(st.integers(0, 7))
 

@@ -8,7 +8,7 @@ from timm.data import ImageNetInfo
 
 import ratherthan
 from ratherthan import RatherthanError
-from ratherthan.images.labels import ClassIndex
+from ratherthan.data.labels import ClassIndex
 from ratherthan.models.libraries import own_names
 
 SYNSETS = ImageNetInfo().label_names()

@@ -9,9 +9,9 @@ import torch
 from PIL import Image
 
 from ratherthan import RatherthanError
-from ratherthan.api.classes import named_by_labels
-from ratherthan.images.preprocessing import Preprocessing
-from ratherthan.images.sources import read_images
+from ratherthan.api.class_order import named_by_labels
+from ratherthan.data.preprocessing import Preprocessing
+from ratherthan.data.sources import read_images
 from ratherthan.models.classifier import Classifier
 
 NUMBERS = [str(number) for number in range(12)]

@@ -10,8 +10,8 @@ from torch import backends
 
 import ratherthan
 from ratherthan import RatherthanError
-from ratherthan.models import devices
-from ratherthan.models.devices import HalvingBatches, full_precision
+from ratherthan.graph import devices
+from ratherthan.graph.devices import HalvingBatches, full_precision
 
 CPU = torch.device("cpu")
 SWITCHES = [backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv]
@@ -130,6 +130,6 @@ def test_training_says_when_the_memory_is_full(model_folder, tmp_path, monkeypat
     def train(*_, **__):
         raise RuntimeError(MPS_FULL)
 
-    monkeypatch.setattr("ratherthan.models.retraining.train", train)
+    monkeypatch.setattr("ratherthan.training.retraining.train", train)
     with pytest.raises(RatherthanError, match="does not fit on the GPU"):
         ratherthan.finetune(model_folder, drawings(4), out=tmp_path / "m")

@@ -9,7 +9,7 @@ from small import CLASSES, as_batch, drawings
 from torchvision import models
 
 import ratherthan
-from ratherthan.models.outputs import candidates
+from ratherthan.graph.capture.outputs import candidates
 
 
 def hugging_face(family, **settings):

@@ -11,12 +11,12 @@ from torch import nn
 from torch.nn import functional
 
 from ratherthan import RatherthanError
+from ratherthan.graph.devices import HalvingBatches, pick_device
+from ratherthan.graph.fast.dense import HAS_ONEDNN, dense
+from ratherthan.graph.fast.winograd import winograd, winograd_kernels
+from ratherthan.graph.split import Split
 from ratherthan.models.classifier import read_classifier, save_classifier
-from ratherthan.models.devices import HalvingBatches, pick_device
-from ratherthan.models.kernels import HAS_ONEDNN, dense
 from ratherthan.models.loading import load_classifier
-from ratherthan.models.split import Split
-from ratherthan.models.winograd import winograd, winograd_kernels
 
 
 @pytest.mark.skipif(not HAS_ONEDNN, reason="needs oneDNN")

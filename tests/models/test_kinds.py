@@ -11,9 +11,9 @@ from torch.nn.utils import parametrizations, prune
 
 import ratherthan
 from ratherthan import ConceptModel, RatherthanError
+from ratherthan.graph.capture.modules import snapshot
+from ratherthan.graph.capture.tracing import trace_module
 from ratherthan.models.loading import load_classifier
-from ratherthan.models.modules import snapshot
-from ratherthan.models.tracing import trace_module
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -17,7 +17,7 @@ from torchvision import transforms
 
 import ratherthan
 from ratherthan import RatherthanError
-from ratherthan.images.preprocessing import Preprocessing
+from ratherthan.data.preprocessing import Preprocessing
 from ratherthan.models.loading import load_classifier
 
 PHOTO = Image.fromarray(np.random.default_rng(0).integers(0, 256, (30, 47, 3), dtype=np.uint8)).resize((317, 203))

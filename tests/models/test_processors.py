@@ -10,7 +10,7 @@ from small import CLASSES
 from timm.models._hub import save_for_hf
 
 from ratherthan import RatherthanError
-from ratherthan.images.preprocessing import Preprocessing
+from ratherthan.data.preprocessing import Preprocessing
 from ratherthan.models.classifier import MANIFEST, read_classifier, save_classifier
 from ratherthan.models.libraries import folder_files, own_config, own_preprocessing
 from ratherthan.models.libraries.processors import match_processor, processor_file

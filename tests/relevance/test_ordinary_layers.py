@@ -9,10 +9,10 @@ from torchvision import transforms
 
 import ratherthan
 from ratherthan import ConceptModel, RatherthanError
-from ratherthan.models.layers import default_layer
+from ratherthan.graph.layers import default_layer
+from ratherthan.graph.split import Split, State
 from ratherthan.models.loading import load_classifier
-from ratherthan.models.silencing import reading_masks, silenced
-from ratherthan.models.split import Split, State
+from ratherthan.suppression.silencing import reading_masks, silenced
 
 IMAGES = 10 * torch.randn(3, 3, 16, 16, generator=torch.Generator().manual_seed(0))
 CPU = torch.device("cpu")

@@ -57,7 +57,7 @@ def test_a_page_holds_the_whole_explanation_and_needs_nothing_else(gallery, tmp_
 def test_each_heatmap_is_on_the_image_that_has_the_concept(gallery):
     sides = set()
     for why in gallery.explain_many([0, 20], method="paper", range="strong"):
-        for card in why.sheet().cards:
+        for card in why.view().cards:
             side = card.reason.side
             on, image = ("query", why.pair.query) if side == "contains" else ("near_miss", why.pair.donor)
             strength = smoothed(why.heatmaps(on, [card.reason.concept.id])[0])
@@ -88,19 +88,19 @@ def test_the_chart_is_the_margin_of_each_swap_to_scale(gallery):
 )
 def test_every_kind_of_explanation_is_drawn(odd, options, words):
     why = odd.explain(awkward.NOISE, **options)
-    sheet = why.sheet()
-    text = Page(explanation_page(sheet)).text
+    view = why.view()
+    text = Page(explanation_page(view)).text
     assert all(part in text for part in (words, why.sentence, *why.contrast.notes))
     assert all(reason.concept.title in text for reason in why.contrast.reasons)
-    assert Image.open(io.BytesIO(poster(sheet))).text["Description"].startswith(why.sentence)
+    assert Image.open(io.BytesIO(poster(view))).text["Description"].startswith(why.sentence)
 
 
 def test_only_the_first_channels_are_drawn_and_none_is_needed(gallery):
     why = gallery.explain(0, method="paper")
     reason = why.contrast.reasons[0]
-    channels = gallery.catalogue.concepts(range(20), "channels")
+    channels = gallery.store.concepts(range(20), "channels")
     why.contrast = replace(why.contrast, reasons=tuple(replace(reason, concept=one) for one in channels))
-    assert (len(why.sheet().cards), len(why.outline().rest)) == (8, 12)
+    assert (len(why.view().cards), len(why.outline().rest)) == (8, 12)
     assert "12 more concepts" in why.to_html()
     tall = Image.open(io.BytesIO(why.to_png()))
     why.contrast = replace(why.contrast, reasons=())
@@ -114,7 +114,7 @@ def test_a_wide_grey_input_keeps_its_shape():
     model = torch.nn.Sequential(*layers).eval()
     wide = ratherthan.index(model, drawings(4), classes=CLASSES, size=(24, 64), grey=True, names=False)
     why = wide.explain(0)
-    assert {why.sheet().query.size, *(card.heatmap.size for card in why.sheet().cards)} == {(448, 168)}
+    assert {why.view().query.size, *(card.heatmap.size for card in why.view().cards)} == {(448, 168)}
     assert Image.open(io.BytesIO(why.to_png())).format == "PNG"
 
 

@@ -12,10 +12,10 @@ from small import CLASSES, OPTIONS, as_input, drawings
 import ratherthan
 from ratherthan import RatherthanError
 from ratherthan.api.explanation import Explanation
+from ratherthan.auditing.text import suppression_text
 from ratherthan.models.scores import Scores
-from ratherthan.report.audit_text import suppression_text
-from ratherthan.studies.paths import shareable
-from ratherthan.studies.suppression.suppressing import Outcome
+from ratherthan.report.paths import shareable
+from ratherthan.suppression.suppressing import BeforeAndAfter
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_a_concept_is_typical_only_of_a_class_that_shows_clearly_more(gallery, s
 @pytest.mark.parametrize(("right", "warns"), [(8, True), (17, True), (18, False)])
 def test_suppress_says_when_a_class_lost_much(right, warns):
     before, after = (Scores(("husky", "wolf"), ((n, 20 - n), (0, 20))) for n in (19, right))
-    words = suppression_text(Outcome((), before, after, "the test split"))
+    words = suppression_text(BeforeAndAfter((), before, after, "the test split"))
     assert (f"much worse on husky. Its accuracy fell from 95.0% to {right / 20:.1%}" in words) == warns
     assert ("fall is expected" in words) != warns
     assert "worse on wolf" not in words

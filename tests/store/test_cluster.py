@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import ratherthan
-from ratherthan.images.sources import read_images
+from ratherthan.data.sources import read_images
 from ratherthan.store.cluster import connected
 
 pytestmark = pytest.mark.skipif(find_spec("ray") is None or os.cpu_count() < 2, reason="needs Ray and two cores")

@@ -18,7 +18,7 @@ from torchvision.datasets import ImageFolder
 
 import ratherthan
 from ratherthan import RatherthanError
-from ratherthan.models.split import Split
+from ratherthan.graph.split import Split
 from ratherthan.store import columns, search
 from ratherthan.store.writing import sole_writer
 

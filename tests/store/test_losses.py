@@ -144,14 +144,14 @@ def test_what_a_killed_run_never_committed_is_cleaned_up(index, images):
 def test_other_images_get_their_own_concepts_and_renamed_ones_do_not(index, images, model_folder, tmp_path):
     first = index(images)
     first.concepts.rename(0, "my name")
-    first.catalogue.names.set_automatic({(channel,): Name("spout", "a", 0.9) for channel in range(48)})
+    first.store.names.set_automatic({(channel,): Name("spout", "a", 0.9) for channel in range(48)})
     concepts = list(first.concepts)
     for file in list(images.rglob("*.png")):
         file.rename(file.with_stem(f"renamed_{file.stem}"))
     assert list(index(images, overwrite=True, seed=5).concepts) == concepts
     others = save(drawings(4, 700), tmp_path / "others")
     replaced, fresh = index(others, overwrite=True), ratherthan.index(model_folder, others, names=False)
-    assert replaced.catalogue.groups == fresh.catalogue.groups != first.catalogue.groups
+    assert replaced.store.groups == fresh.store.groups != first.store.groups
     assert not any(concept.name for kind in ("groups", "channels") for concept in replaced.concepts.all(kind=kind))
     assert "my name" in (replaced.path / "former-names-1.json").read_text()
 

@@ -8,7 +8,7 @@ from small import OPTIONS, SmallNet, as_batch, drawings
 
 import ratherthan
 from ratherthan import RatherthanError
-from ratherthan.images.preprocessing import Preprocessing
+from ratherthan.data.preprocessing import Preprocessing
 from ratherthan.models.classifier import read_classifier
 
 

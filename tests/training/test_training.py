@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 from torch import nn
 
-from ratherthan.images.sources import read_images
-from ratherthan.models import training
-from ratherthan.models.features import split_images
+from ratherthan.data.sources import read_images
 from ratherthan.models.loading import graph_of
-from ratherthan.models.training import Examples, Pace, fit_last_layer, train, trainable
+from ratherthan.training import optimising as training
+from ratherthan.training.features import split_images
+from ratherthan.training.optimising import LabelledInputs, Pace, fit_last_layer, train, trainable
 
 
 def blobs(counts, seed=0):
@@ -49,7 +49,7 @@ def examples(features, labels, log=None):
             log.append(len(batch))
         return [(features[list(batch)] - 5).view(-1, 1, 2, 3)]
 
-    return Examples(inputs, labels)
+    return LabelledInputs(inputs, labels)
 
 
 def test_training_stops_early_and_keeps_the_best_epoch(linear):

@@ -89,7 +89,7 @@ def test_no_rename_is_lost(client, served):
 
     with ThreadPoolExecutor(25) as pool:
         list(pool.map(rename, range(25)))
-    stored = ratherthan.load(served.path).catalogue.concepts(range(25), "channels")
+    stored = ratherthan.load(served.path).store.concepts(range(25), "channels")
     assert [concept.title for concept in stored] == [f"name {id}" for id in range(25)]
 
 

@@ -15,16 +15,16 @@ from torch import Tensor
 
 from ratherthan.api.explanation import HOLDERS, Explanation
 from ratherthan.api.gallery import Gallery
-from ratherthan.concepts.catalogue import Kind
 from ratherthan.concepts.examples import crop, find_examples
 from ratherthan.concepts.names import Concept
+from ratherthan.concepts.open_gallery import Kind
 from ratherthan.contrast.explaining import Settings, explain_pair
-from ratherthan.contrast.heatmaps import Picture
+from ratherthan.contrast.heatmaps import Which
 from ratherthan.contrast.pairs import Query, make_pair, run_queries, stored_queries
 from ratherthan.contrast.result import Method, NearMiss, Side
 from ratherthan.contrast.views import DEFAULT_VIEWS
+from ratherthan.data.decode import open_image
 from ratherthan.errors import RatherthanError
-from ratherthan.images.decode import open_image
 from ratherthan.models.scores import Scores
 from ratherthan.report.overlays import smoothed, spotlight
 
@@ -63,7 +63,7 @@ class Recent(Generic[K, V]):
 
 
 @dataclass(frozen=True)
-class Listing:
+class ListedImage:
     """One image of the gallery. `margin` is its best logit less its second."""
 
     index: int
@@ -123,10 +123,12 @@ class Browser:
         key = {"mistakes": signed, "closest": table.margins, "surest": -table.margins}[order]
         return list(table.indices[kept][np.argsort(key[kept], kind="stable")].tolist())
 
-    def listings(self, indices: Sequence[int]) -> list[Listing]:
+    def listings(self, indices: Sequence[int]) -> list[ListedImage]:
         table, classes = self.table, self.gallery.classes
         return [
-            Listing(index, path, classes[table.labels[at]], classes[table.predictions[at]], float(table.margins[at]))
+            ListedImage(
+                index, path, classes[table.labels[at]], classes[table.predictions[at]], float(table.margins[at])
+            )
             for index, path, at in zip(indices, table.paths(indices), table.places(indices), strict=True)
         ]
 
@@ -167,13 +169,13 @@ class Browser:
 
     def explain(self, question: Question) -> Explanation:
         """As `Gallery.explain`. An answer is used again until a name changes, here or in another process."""
-        catalogue, settings = self.gallery.catalogue, question.settings
-        names = catalogue.concepts(kind=settings.kind)
+        store, settings = self.gallery.store, question.settings
+        names = store.concepts(kind=settings.kind)
         if (answer := self._answers.get(question)) and answer[1] == names:
             return answer[0]
         donor = None if question.near_miss is None else stored_queries(self.store, self._held(question.near_miss))[0]
         pair = make_pair(self.store, self._query(question.image, settings.method), question.foil, donor)
-        explanation = Explanation(catalogue, pair, explain_pair(catalogue, pair, settings), settings.kind)
+        explanation = Explanation(store, pair, explain_pair(store, pair, settings), settings.kind)
         return self._answers.put(question, (explanation, names))[0]
 
     def foils(self, explanation: Explanation) -> list[int]:
@@ -190,10 +192,10 @@ class Browser:
         paths = self.table.paths([index for index, _ in found])
         return [NearMiss(index, path, similarity) for (index, similarity), path in zip(found, paths, strict=True)]
 
-    def heatmaps(self, explanation: Explanation, ids: Sequence[int]) -> list[dict[Picture, Image.Image]]:
+    def heatmaps(self, explanation: Explanation, ids: Sequence[int]) -> list[dict[Which, Image.Image]]:
         """Each concept on both images. Where it is weaker than on the image that has it, it is dimmer too."""
         picture, pair = self.store.preprocessing.picture, explanation.pair
-        images: dict[Picture, Query] = {"query": pair.query}
+        images: dict[Which, Query] = {"query": pair.query}
         if pair.donor is not None:
             images["near_miss"] = pair.donor
         strengths = {on: [*map(smoothed, explanation.heatmaps(on, ids))] for on in images}
@@ -205,13 +207,13 @@ class Browser:
         return drawn
 
     def concept(self, id: int, kind: Kind) -> Concept:
-        if id not in range(count := len(self.gallery.catalogue.channels(kind))):
+        if id not in range(count := len(self.gallery.store.channels(kind))):
             raise NotFound(f"There is no concept {id}. Give a number from 0 to {count - 1}.")
         return self.gallery.concepts.get(id, kind=kind)
 
     def examples(self, ids: Sequence[int], kind: Kind, count: int) -> list[list[tuple[int, Image.Image]]]:
         """For each concept, crops with the index of the image that each is from."""
-        found = find_examples(self.gallery.catalogue, [self.concept(id, kind).channels for id in ids], count)
+        found = find_examples(self.gallery.store, [self.concept(id, kind).channels for id in ids], count)
         return [[(example.index, crop(self.store, example)) for example in examples] for examples in found]
 
     def uses(self, id: int, kind: Kind) -> list[Use]:
@@ -222,7 +224,7 @@ class Browser:
 
     def _measure_usage(self, kind: Kind) -> tuple[list[int], Tensor]:
         """The predicted classes, and the shares `(classes, concepts)` in an even sample of each one's images."""
-        predictions, concepts = np.unique(self.table.predictions).tolist(), self.gallery.catalogue.channels(kind)
+        predictions, concepts = np.unique(self.table.predictions).tolist(), self.gallery.store.channels(kind)
         owners = torch.tensor([id for id, channels in enumerate(concepts) for _ in channels])
         members = [channel for channels in concepts for channel in channels]
         shares = torch.zeros(len(predictions), len(concepts))

@@ -11,11 +11,11 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from ratherthan.data.preprocessing import ImageLike
 from ratherthan.errors import RatherthanError
-from ratherthan.images.preprocessing import ImageLike
+from ratherthan.graph.devices import HalvingBatches, default_batch_size, pick_device
+from ratherthan.graph.layers import default_layer, list_layers, unknown_layer
 from ratherthan.models.classifier import MANIFEST, Classifier
-from ratherthan.models.devices import HalvingBatches, default_batch_size, pick_device
-from ratherthan.models.layers import default_layer, list_layers, unknown_layer
 from ratherthan.models.loading import ModelLike, ModelOptions, load_classifier, open_module
 from ratherthan.relevance.attribution import Attribution, Classes, Relevance, check_relevance
 from ratherthan.store.gallery import attribution_for

@@ -8,14 +8,14 @@ from collections.abc import Iterable, Iterator
 
 from PIL import Image
 
-from ratherthan.concepts.catalogue import Catalogue, Kind
-from ratherthan.concepts.encoder import UnavailableModel
 from ratherthan.concepts.examples import crop, find_examples
 from ratherthan.concepts.groups import Channels
-from ratherthan.concepts.names import Concept, Recipe
-from ratherthan.concepts.naming import name_concepts
+from ratherthan.concepts.names import Concept, NamingRecipe
+from ratherthan.concepts.naming.encoder import UnavailableModel
+from ratherthan.concepts.naming.namer import name_concepts
+from ratherthan.concepts.naming.vocabulary import read_vocabulary
+from ratherthan.concepts.open_gallery import Kind, OpenGallery
 from ratherthan.concepts.spreadsheet import export_names, import_names
-from ratherthan.concepts.vocabulary import read_vocabulary
 from ratherthan.contrast.paper import ranking
 from ratherthan.terminal import note
 
@@ -26,14 +26,14 @@ _SAMPLED_IMAGES = 512
 class Concepts:
     """The groups of channels, by id. With `kind="channels"`, an id is a channel's number."""
 
-    def __init__(self, catalogue: Catalogue) -> None:
-        self.catalogue = catalogue
+    def __init__(self, store: OpenGallery) -> None:
+        self.store = store
 
     def __len__(self) -> int:
-        return len(self.catalogue.channels())
+        return len(self.store.channels())
 
     def __iter__(self) -> Iterator[Concept]:
-        return iter(self.catalogue.concepts())
+        return iter(self.store.concepts())
 
     def __getitem__(self, id: int) -> Concept:
         return self.get(id)
@@ -41,56 +41,56 @@ class Concepts:
     @property
     def fingerprint(self) -> str | None:
         """Stands for these concepts and their ids, and changes when they are fitted anew."""
-        return self.catalogue.fingerprint
+        return self.store.fingerprint
 
     def all(self, *, kind: Kind = "groups") -> list[Concept]:
-        return self.catalogue.concepts(kind=kind)
+        return self.store.concepts(kind=kind)
 
     def get(self, id: int, *, kind: Kind = "groups") -> Concept:
-        return self.catalogue.concepts([id], kind)[0]
+        return self.store.concepts([id], kind)[0]
 
     def examples(self, id: int, *, kind: Kind = "groups", count: int = 6) -> list[Image.Image]:
-        (examples,) = find_examples(self.catalogue, [self.get(id, kind=kind).channels], count)
-        return [crop(self.catalogue.store, example) for example in examples]
+        (examples,) = find_examples(self.store, [self.get(id, kind=kind).channels], count)
+        return [crop(self.store, example) for example in examples]
 
     def rename(self, id: int, name: str | None, *, kind: Kind = "groups", previous: str | None = None) -> Concept:
         """Give a manual name, or with None take it away.
 
         `previous` is the name that you saw, or "" for none. If it is given, no other manual name is replaced.
         """
-        self.catalogue.check_current()
+        self.store.check_current()
         channels = self.get(id, kind=kind).channels
-        self.catalogue.names.set_manual({channels: name}, None if previous is None else {channels: previous})
+        self.store.names.set_manual({channels: name}, None if previous is None else {channels: previous})
         return self.get(id, kind=kind)
 
     def mark_spurious(self, id: int, spurious: bool = True) -> Concept:
-        self.catalogue.check_current()
-        self.catalogue.names.set_spurious({self[id].channels: spurious})
+        self.store.check_current()
+        self.store.names.set_spurious({self[id].channels: spurious})
         return self[id]
 
     def export_names(self, path: str | os.PathLike[str]) -> None:
         """Write CSV with a row for each group and each named channel."""
-        export_names(self.catalogue, path)
+        export_names(self.store, path)
 
     def import_names(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> dict[Channels, str | None]:
         """Set manual names from a table, all or none. Returns those that changed, by their channels.
 
         Names that were given after the table was exported are replaced only with `overwrite`.
         """
-        return import_names(self.catalogue, path, overwrite=overwrite)
+        return import_names(self.store, path, overwrite=overwrite)
 
     def _telling_channels(self) -> list[int]:
         """The channels that are most often in the paper's very strong range."""
-        table = self.catalogue.store.table
+        table = self.store.table
         sample = table.indices[:: math.ceil(len(table) / _SAMPLED_IMAGES)]
         counts = Counter(channel for image in table.relevance(sample) for channel in ranking(image)["very_strong"])
         return [channel for channel, _ in counts.most_common(_MOST_CHANNELS)]
 
-    def _recipe(self, model: str | None, vocabulary: str | os.PathLike[str] | None) -> Recipe:
+    def _recipe(self, model: str | None, vocabulary: str | os.PathLike[str] | None) -> NamingRecipe:
         """What is not given stays as it was when the gallery was last named."""
-        earlier = self.catalogue.names.recipe()
+        earlier = self.store.names.recipe()
         terms = earlier.terms if vocabulary is None else tuple(read_vocabulary(vocabulary))
-        return Recipe(os.fspath(model or earlier.model), terms)
+        return NamingRecipe(os.fspath(model or earlier.model), terms)
 
     def name_automatically(
         self,
@@ -101,24 +101,22 @@ class Concepts:
         vocabulary: str | os.PathLike[str] | None = None,
     ) -> list[Concept]:
         """Name these concepts afresh: by default all groups, or the channels that matter most to the paper's method."""
-        self.catalogue.check_current()
+        self.store.check_current()
         recipe = self._recipe(model, vocabulary)
-        concepts = self.catalogue.concepts(
-            self._telling_channels() if ids is None and kind == "channels" else ids, kind
-        )
-        name_concepts(self.catalogue, [concept.channels for concept in concepts], recipe)
-        return self.catalogue.concepts([concept.id for concept in concepts], kind)
+        concepts = self.store.concepts(self._telling_channels() if ids is None and kind == "channels" else ids, kind)
+        name_concepts(self.store, [concept.channels for concept in concepts], recipe)
+        return self.store.concepts([concept.id for concept in concepts], kind)
 
     def name_new(self, *, model: str | None = None, vocabulary: str | os.PathLike[str] | None = None) -> None:
         """Name the groups not yet tried, or all if the model or the vocabulary is new. Offline, say how to."""
-        self.catalogue.check_current()
-        names, recipe = self.catalogue.names, self._recipe(model, vocabulary)
+        self.store.check_current()
+        names, recipe = self.store.names, self._recipe(model, vocabulary)
         tried = names.tried() if recipe == names.recipe() else set()
-        if new := [channels for channels in self.catalogue.channels() if channels not in tried]:
+        if new := [channels for channels in self.store.channels() if channels not in tried]:
             try:
-                name_concepts(self.catalogue, new, recipe)
+                name_concepts(self.store, new, recipe)
             except UnavailableModel as error:
-                command = ["ratherthan", "concepts", "name", "--auto", "--gallery", str(self.catalogue.store.folder)]
+                command = ["ratherthan", "concepts", "name", "--auto", "--gallery", str(self.store.folder)]
                 for option, value in (("--naming-model", model), ("--vocabulary", vocabulary)):
                     command += [option, os.fspath(value)] if value else []
                 note(f"{error}\nThe gallery is complete without new names. To name later: {shlex.join(command)}")

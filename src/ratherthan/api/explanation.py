@@ -9,21 +9,21 @@ from typing import Any
 
 from torch import Tensor
 
-from ratherthan.concepts.catalogue import Catalogue, Kind
 from ratherthan.concepts.examples import crop, find_examples
-from ratherthan.contrast.heatmaps import Picture, pair_heatmaps
+from ratherthan.concepts.open_gallery import Kind, OpenGallery
+from ratherthan.contrast.heatmaps import Which, pair_heatmaps
 from ratherthan.contrast.pairs import Pair
 from ratherthan.contrast.result import Contrast, NearMiss, Reason, Side
 from ratherthan.errors import RatherthanError
 from ratherthan.files import write_atomically
 from ratherthan.models.scores import Scores
 from ratherthan.report.explanations import explanation_page, notebook_cell, report_page
-from ratherthan.report.sheet import Sheet, illustrated, outline
 from ratherthan.report.text import explanation_text
+from ratherthan.report.view import ExplanationView, illustrated, outline
 from ratherthan.terminal import track
 
 # The image that has the concepts of each side.
-HOLDERS: dict[Side, Picture] = {"contains": "query", "lacks": "near_miss"}
+HOLDERS: dict[Side, Which] = {"contains": "query", "lacks": "near_miss"}
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,8 @@ class WhatIf:
 class Explanation:
     """Prints as text, and draws itself in a notebook. `contrast` holds all of its data."""
 
-    def __init__(self, catalogue: Catalogue, pair: Pair, contrast: Contrast, kind: Kind) -> None:
-        self.catalogue, self.pair, self.contrast, self.kind = catalogue, pair, contrast, kind
+    def __init__(self, store: OpenGallery, pair: Pair, contrast: Contrast, kind: Kind) -> None:
+        self.store, self.pair, self.contrast, self.kind = store, pair, contrast, kind
         self.fact: str = contrast.fact
         self.foil: str = contrast.foil
         self.sentence: str = contrast.sentence
@@ -50,7 +50,7 @@ class Explanation:
         self.lacks: list[Reason] = contrast.lacks
 
     def __str__(self) -> str:
-        return explanation_text(self.contrast, self.catalogue.store.manifest.channels)
+        return explanation_text(self.contrast, self.store.manifest.channels)
 
     def __repr__(self) -> str:
         return f"<Explanation: {self.sentence}>"
@@ -60,49 +60,49 @@ class Explanation:
 
     def what_if(self, concepts: Iterable[int]) -> WhatIf:
         """Swap the concepts with these ids, whether or not the explanation lists them."""
-        store = self.catalogue.store
-        channels = [channel for concept in self.catalogue.concepts(concepts, self.kind) for channel in concept.channels]
+        store = self.store
+        channels = [channel for concept in self.store.concepts(concepts, self.kind) for channel in concept.channels]
         logits = self.pair.swaps(store).logits([channels])[0, 0]
         margin = float(logits[self.pair.fact] - logits[self.pair.foil])
         return WhatIf(margin, store.manifest.classes[int(logits.argmax())])
 
-    def heatmaps(self, on: Picture = "query", concepts: Iterable[int] | None = None) -> Tensor:
+    def heatmaps(self, on: Which = "query", concepts: Iterable[int] | None = None) -> Tensor:
         """`(concepts, H, W)` on the query or the near miss: of these ids, or of every reason in order."""
         ids = [reason.concept.id for reason in self.contrast.reasons] if concepts is None else concepts
-        channels = [concept.channels for concept in self.catalogue.concepts(ids, self.kind)]
-        return pair_heatmaps(self.catalogue.store, self.pair, self.contrast.method, channels, on)
+        channels = [concept.channels for concept in self.store.concepts(ids, self.kind)]
+        return pair_heatmaps(self.store, self.pair, self.contrast.method, channels, on)
 
-    def outline(self) -> Sheet:
+    def outline(self) -> ExplanationView:
         """What is drawn, short of the heatmaps and the examples."""
-        store, query, donor = self.catalogue.store, self.pair.query, self.pair.donor
+        store, query, donor = self.store, self.pair.query, self.pair.donor
         labels = store.table.labels[store.table.places(query.copies)].tolist()
         label = store.manifest.classes[labels[0]] if len(set(labels)) == 1 else None
         picture = store.preprocessing.picture
         near_miss = None if donor is None else picture(donor.pixels)
         return outline(self.contrast, store.manifest.channels, picture(query.pixels), near_miss, label)
 
-    def sheet(self) -> Sheet:
+    def view(self) -> ExplanationView:
         """All that is drawn."""
-        sheet = self.outline()
-        reasons, maps = [card.reason for card in sheet.cards], dict[int, Tensor]()
+        view = self.outline()
+        reasons, maps = [card.reason for card in view.cards], dict[int, Tensor]()
         for side, on in HOLDERS.items():
             if ids := [reason.concept.id for reason in reasons if reason.side == side]:
                 maps.update(zip(ids, self.heatmaps(on, ids), strict=True))
-        found = find_examples(self.catalogue, [reason.concept.channels for reason in reasons]) if reasons else []
-        crops = [[crop(self.catalogue.store, example) for example in examples] for examples in found]
-        return illustrated(sheet, [maps[reason.concept.id] for reason in reasons], crops)
+        found = find_examples(self.store, [reason.concept.channels for reason in reasons]) if reasons else []
+        crops = [[crop(self.store, example) for example in examples] for examples in found]
+        return illustrated(view, [maps[reason.concept.id] for reason in reasons], crops)
 
     def to_html(self) -> str:
         """A whole page that needs no other file and no network."""
-        return explanation_page(self.sheet())
+        return explanation_page(self.view())
 
     def to_png(self) -> bytes:
         from ratherthan.report.poster import poster
 
-        return poster(self.sheet())
+        return poster(self.view())
 
     def _repr_html_(self) -> str:
-        return notebook_cell(self.sheet())
+        return notebook_cell(self.view())
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write a .html or a .png file, and return its path."""
@@ -130,5 +130,5 @@ def save_report(
     links: Mapping[str, str] = MappingProxyType({}),
 ) -> None:
     """One page of several explanations, under paragraphs of `summary`, a confusion matrix and links by label."""
-    sheets = [explanation.sheet() for explanation in track(explanations, "Drawing")]
-    write_atomically(path, report_page(sheets, title, summary, scores, links).encode())
+    views = [explanation.view() for explanation in track(explanations, "Drawing")]
+    write_atomically(path, report_page(views, title, summary, scores, links).encode())

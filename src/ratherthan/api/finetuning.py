@@ -8,15 +8,15 @@ from typing import Any, Unpack
 import torch
 
 from ratherthan.api.indexing import first_tensor
+from ratherthan.data.depth import with_depth
+from ratherthan.data.sources import read_images
 from ratherthan.errors import RatherthanError
 from ratherthan.files import check_output
-from ratherthan.images.depth import with_depth
-from ratherthan.images.sources import read_images
+from ratherthan.graph.devices import pick_device
 from ratherthan.models.classifier import MANIFEST, save_classifier
-from ratherthan.models.devices import pick_device
-from ratherthan.models.finetuning import class_names, finetune_classifier
 from ratherthan.models.loading import ModelLike, ModelOptions, load_classifier
-from ratherthan.models.retraining import Recipe, Training
+from ratherthan.training.finetuning import class_names, finetune_classifier
+from ratherthan.training.retraining import Training, TrainingRecipe
 
 
 def finetune(
@@ -33,7 +33,7 @@ def finetune(
 ) -> Training:
     """Give the model a new head for the images' classes, and write it to the folder `out`."""
     found, folder = read_images(images), Path(out).expanduser()
-    recipe = Recipe("all" if all_layers else "head", epochs, seed, pick_device(device))
+    recipe = TrainingRecipe("all" if all_layers else "head", epochs, seed, pick_device(device))
     names = class_names(found.labels(), options.pop("classes", None))
     check_output(folder, marker=MANIFEST, overwrite=overwrite)
     with torch.inference_mode(False), torch.enable_grad():

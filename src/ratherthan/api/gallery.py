@@ -13,18 +13,17 @@ from torch import Tensor
 
 from ratherthan.api.concepts import Concepts
 from ratherthan.api.explanation import Explanation
-from ratherthan.concepts.catalogue import Catalogue, Kind
+from ratherthan.concepts.open_gallery import Kind, OpenGallery
 from ratherthan.contrast.explaining import Settings, explain_pair
 from ratherthan.contrast.pairs import NotFinite, Query, make_pair, run_queries, stored_queries
 from ratherthan.contrast.result import Method
 from ratherthan.contrast.views import DEFAULT_VIEWS
+from ratherthan.data.batches import decoded
+from ratherthan.data.labels import ClassIndex
+from ratherthan.data.preprocessing import ImageLike
 from ratherthan.errors import RatherthanError
-from ratherthan.images.batches import decoded
-from ratherthan.images.labels import ClassIndex
-from ratherthan.images.preprocessing import ImageLike
-from ratherthan.models.devices import pick_device
+from ratherthan.graph.devices import pick_device
 from ratherthan.models.loading import ModelLike, load_as_indexed
-from ratherthan.store.gallery import Store
 from ratherthan.terminal import note
 
 _QUERIES_AT_ONCE = 8
@@ -45,10 +44,9 @@ class ExplainOptions(TypedDict, total=False):
 class Gallery:
     """Labelled images indexed with one model. Get one from `index` or `load`."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: OpenGallery) -> None:
         self.store = store
-        self.catalogue = Catalogue(store)
-        self.concepts = Concepts(self.catalogue)
+        self.concepts = Concepts(store)
         self.path: Path = store.folder
         self.classes: tuple[str, ...] = store.manifest.classes
         self.layer: str = store.manifest.layer
@@ -122,7 +120,7 @@ class Gallery:
     ) -> Explanation | RatherthanError:
         try:
             pair = make_pair(self.store, query, foil, donor)
-            return Explanation(self.catalogue, pair, explain_pair(self.catalogue, pair, settings), settings.kind)
+            return Explanation(self.store, pair, explain_pair(self.store, pair, settings), settings.kind)
         except RatherthanError as error:
             return error
 
@@ -163,7 +161,7 @@ def load(
     device: str | torch.device = "auto",
 ) -> Gallery:
     """Open a gallery. It holds its model; one that is given all the same must be that model, by content."""
-    store = Store(Path(gallery).expanduser(), pick_device(device))
+    store = OpenGallery(Path(gallery).expanduser(), pick_device(device))
     manifest = store.manifest
     if model is not None:
         hook_at = manifest.relevance == "gradient" and manifest.layer
@@ -173,3 +171,13 @@ def load(
             f"Indexing of {gallery} has not finished: it has {len(store.table)} images. `ratherthan index` resumes it."
         )
     return Gallery(store)
+
+
+GalleryLike = Gallery | str | os.PathLike[str]
+
+
+def open_current(gallery: GalleryLike) -> Gallery:
+    """The gallery or its folder's, unless its concepts have been replaced since it was opened."""
+    opened = gallery if isinstance(gallery, Gallery) else load(gallery)
+    opened.store.check_current()
+    return opened

@@ -14,21 +14,22 @@ from typing import Any, Unpack
 import torch
 from torch import Tensor
 
-from ratherthan.api.classes import named_by_labels
+from ratherthan.api.class_order import named_by_labels
 from ratherthan.api.gallery import Gallery
-from ratherthan.concepts.fitting import MOST_CHANNELS, fit_groups
+from ratherthan.concepts.grouping import MOST_CHANNELS, fit_groups
 from ratherthan.concepts.groups import GROUPS, read_groups, write_groups
 from ratherthan.concepts.names import NAMES
-from ratherthan.concepts.vocabulary import read_vocabulary
+from ratherthan.concepts.naming.vocabulary import read_vocabulary
+from ratherthan.concepts.open_gallery import OpenGallery
+from ratherthan.data.batches import check_two_classes
+from ratherthan.data.decode import UnreadableImage
+from ratherthan.data.depth import with_depth
+from ratherthan.data.sources import ImageSet, read_images
 from ratherthan.errors import RatherthanError
-from ratherthan.images.batches import check_two_classes
-from ratherthan.images.decode import UnreadableImage
-from ratherthan.images.depth import with_depth
-from ratherthan.images.sources import ImageSet, read_images
-from ratherthan.models.devices import HalvingBatches, default_batch_size, pick_device
+from ratherthan.graph.devices import HalvingBatches, default_batch_size, pick_device
 from ratherthan.models.loading import ModelLike, ModelOptions, load_classifier
 from ratherthan.relevance.attribution import Relevance, check_relevance
-from ratherthan.store.gallery import Store, attribution_for
+from ratherthan.store.gallery import attribution_for
 from ratherthan.store.indexing import Worker, check_folder, update_gallery
 from ratherthan.store.listing import list_images
 from ratherthan.store.manifest import MANIFEST, read_manifest
@@ -132,7 +133,7 @@ def index(
             update_gallery(
                 folder, classifier, attribution, listing, worker, overwrite=overwrite, forget_concepts=forget
             )
-            store = Store(folder, place)
+            store = OpenGallery(folder, place)
             store.classifier, store.attribution = classifier, attribution
             if regroup or read_groups(folder, store.manifest) is None:
                 write_groups(folder, store.manifest, fit_groups(store, seed))
@@ -141,7 +142,7 @@ def index(
             cleanup()
         raise
     # The gallery runs its own stored copy, which later changes to the user's module cannot reach.
-    gallery = Gallery(Store(folder, place) if classifier.is_storable else store)
+    gallery = Gallery(OpenGallery(folder, place) if classifier.is_storable else store)
     if is_temporary:
         weakref.finalize(gallery.store, cleanup)
     elif not classifier.is_storable:

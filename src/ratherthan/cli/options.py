@@ -92,7 +92,7 @@ def _numbers(option: str, words: list[str] | None, kind: Callable[[str], Any]) -
 def _classes(words: list[str] | None) -> list[str] | None:
     from pathlib import Path
 
-    from ratherthan.images.tables import read_lines
+    from ratherthan.data.tables import read_lines
 
     if not words or len(words) > 1:
         return words

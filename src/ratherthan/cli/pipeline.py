@@ -18,7 +18,7 @@ from ratherthan.cli.options import (
 from ratherthan.terminal import printable
 
 if TYPE_CHECKING:
-    from ratherthan.api.running import Run
+    from ratherthan.running import Run
 
 _IMAGES_HELP = "a folder with one subfolder for each class, or a CSV or Parquet table of paths and labels"
 

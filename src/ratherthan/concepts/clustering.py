@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from ratherthan.models.kernels import dense
+from ratherthan.graph.fast.dense import dense
 
 _ROUNDS = 30
 _RESTARTS = 4

@@ -11,10 +11,10 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
-from ratherthan.concepts.catalogue import Catalogue
 from ratherthan.concepts.groups import Channels
+from ratherthan.concepts.open_gallery import OpenGallery
+from ratherthan.data.batches import chunks
 from ratherthan.errors import RatherthanError
-from ratherthan.images.batches import chunks
 from ratherthan.store.gallery import Store
 from ratherthan.store.table import Table
 
@@ -38,7 +38,7 @@ class Example:
 
 # A table is one committed version of a gallery, so what is remembered about it cannot go stale.
 _shortlists: WeakKeyDictionary[Table, dict[tuple[Channels, int], Tensor]] = WeakKeyDictionary()
-_examples: WeakKeyDictionary[Catalogue, dict[tuple[Channels, int], list[Example]]] = WeakKeyDictionary()
+_examples: WeakKeyDictionary[OpenGallery, dict[tuple[Channels, int], list[Example]]] = WeakKeyDictionary()
 
 
 def _most_relevant(table: Table, concepts: Sequence[Channels], depth: int) -> Tensor:
@@ -57,28 +57,27 @@ def _most_relevant(table: Table, concepts: Sequence[Channels], depth: int) -> Te
     return indices
 
 
-def _shortlist(catalogue: Catalogue, channels: Channels, depth: int) -> list[int]:
-    table = catalogue.store.table
+def _shortlist(store: OpenGallery, channels: Channels, depth: int) -> list[int]:
+    table = store.table
     known = _shortlists.setdefault(table, {})
     if (channels, depth) not in known:
         # Reading the gallery is what takes time, so one pass serves every concept of this kind.
-        concepts = [*{channels, *catalogue.channels("channels" if len(channels) == 1 else "groups")}]
+        concepts = [*{channels, *store.channels("channels" if len(channels) == 1 else "groups")}]
         known.update(zip(((c, depth) for c in concepts), _most_relevant(table, concepts, depth), strict=True))
     return known[channels, depth].tolist()
 
 
-def presence_in(catalogue: Catalogue, activations: Tensor, concepts: Sequence[Channels]) -> Tensor:
+def presence_in(store: OpenGallery, activations: Tensor, concepts: Sequence[Channels]) -> Tensor:
     """How much of each concept each place of some images shows, `(images, concepts, rows, columns)`."""
-    store = catalogue.store
     rows, columns = store.split.layer.grid(store.preprocessing.size)
     response = store.split.response(activations)[:, -rows * columns :]
-    maps = torch.stack([catalogue.groups.presence(response, channels) for channels in concepts], 1)
+    maps = torch.stack([store.groups.presence(response, channels) for channels in concepts], 1)
     return maps.reshape(len(maps), -1, rows, columns).cpu()
 
 
-def presence_maps(catalogue: Catalogue, indices: Sequence[int], concepts: Sequence[Channels]) -> Tensor:
+def presence_maps(store: OpenGallery, indices: Sequence[int], concepts: Sequence[Channels]) -> Tensor:
     """`presence_in` those images of the gallery."""
-    return presence_in(catalogue, catalogue.store.table.activations(indices), concepts)
+    return presence_in(store, store.table.activations(indices), concepts)
 
 
 @lru_cache(maxsize=8)
@@ -113,10 +112,10 @@ def _outline(store: Store, index: int) -> Tensor:
     return torch.from_numpy(np.array(picture.resize((16, 16), Image.Resampling.BOX), np.int16))
 
 
-def _find(catalogue: Catalogue, channels: Channels, count: int) -> list[Example]:
-    store, examples, outlines = catalogue.store, list[Example](), list[Tensor]()
-    for batch in chunks(_shortlist(catalogue, channels, max(_SHORTLIST, 2 * count)), min(2 * count, 32)):
-        found = [region(one, store.preprocessing.size) for one in presence_maps(catalogue, batch, [channels])[:, 0]]
+def _find(store: OpenGallery, channels: Channels, count: int) -> list[Example]:
+    examples, outlines = list[Example](), list[Tensor]()
+    for batch in chunks(_shortlist(store, channels, max(_SHORTLIST, 2 * count)), min(2 * count, 32)):
+        found = [region(one, store.preprocessing.size) for one in presence_maps(store, batch, [channels])[:, 0]]
         # In a signed layer, a concept's absence is relevant too, but there is nothing to show of it.
         faint = max(peak for _, peak in found) / 2
         for index, (box, _) in sorted(zip(batch, found, strict=True), key=lambda item: item[1][1] < faint):
@@ -129,15 +128,15 @@ def _find(catalogue: Catalogue, channels: Channels, count: int) -> list[Example]
     return examples
 
 
-def find_examples(catalogue: Catalogue, concepts: Sequence[Channels], count: int = 6) -> list[list[Example]]:
+def find_examples(store: OpenGallery, concepts: Sequence[Channels], count: int = 6) -> list[list[Example]]:
     """For each concept, up to `count` places where it matters most, each in another picture."""
     if count < 1:
         raise RatherthanError("Ask for 1 example or more.")
-    known = _examples.setdefault(catalogue, {})
+    known = _examples.setdefault(store, {})
     keys = [(tuple(channels), count) for channels in concepts]
     for key in keys:
         if key not in known:
-            known[key] = _find(catalogue, *key)
+            known[key] = _find(store, *key)
     return [list(known[key]) for key in keys]
 
 

@@ -9,8 +9,8 @@ from typing import Any
 from filelock import FileLock
 
 from ratherthan.concepts.groups import Channels, scope
-from ratherthan.concepts.vocabulary import LONGEST_NAME as LONGEST_NAME
-from ratherthan.concepts.vocabulary import Term, built_in_terms
+from ratherthan.concepts.naming.vocabulary import LONGEST_NAME as LONGEST_NAME
+from ratherthan.concepts.naming.vocabulary import Term, built_in_terms
 from ratherthan.errors import Outdated, RatherthanError
 from ratherthan.files import read_json, write_json
 from ratherthan.store.manifest import Manifest
@@ -56,7 +56,7 @@ class Concept:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class NamingRecipe:
     """The naming model, and the user's own terms."""
 
     model: str = DEFAULT_MODEL
@@ -77,7 +77,7 @@ def _key(channels: Sequence[int]) -> str:
     return " ".join(map(str, sorted(channels)))
 
 
-class Names:
+class NameFile:
     """Reads the file each time, and changes it under a lock, so that no process loses another's edit."""
 
     def __init__(self, folder: Path, manifest: Manifest) -> None:
@@ -118,10 +118,12 @@ class Names:
         """The concepts that automatic naming has looked at, whether or not it gave a name."""
         return set(self._get("automatic"))
 
-    def recipe(self) -> Recipe:
+    def recipe(self) -> NamingRecipe:
         """How the automatic names were made."""
         content = self._read()[self.scope].get(_RECIPE, {})
-        return Recipe(content.get("model", DEFAULT_MODEL), tuple(Term(*term) for term in content.get("terms", ())))
+        return NamingRecipe(
+            content.get("model", DEFAULT_MODEL), tuple(Term(*term) for term in content.get("terms", ()))
+        )
 
     def usual_crop(self, model: str) -> list[float] | None:
         """That naming model's mean embeddings of the groups' crops, which let a few concepts be named on their own."""
@@ -148,7 +150,7 @@ class Names:
                     )
                 record["manual"] = name
 
-    def set_automatic(self, names: Mapping[Channels, Name | None], recipe: Recipe | None = None) -> None:
+    def set_automatic(self, names: Mapping[Channels, Name | None], recipe: NamingRecipe | None = None) -> None:
         """None records that the name was withheld."""
         with self._editing() as records:
             for channels, name in names.items():

@@ -5,12 +5,12 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from ratherthan.concepts.catalogue import Catalogue, Kind
 from ratherthan.concepts.groups import Channels
 from ratherthan.concepts.names import tidy_name
+from ratherthan.concepts.open_gallery import Kind, OpenGallery
+from ratherthan.data.tables import Row, read_table, write_table
 from ratherthan.errors import RatherthanError
 from ratherthan.files import check_not_stored
-from ratherthan.images.tables import Row, read_table, write_table
 from ratherthan.terminal import note
 
 _HEADER = ("id", "name", "automatic_name", "confidence", "kind", "model", "channels", "fingerprint", "exported_name")
@@ -29,26 +29,26 @@ _KINDS: dict[str, Kind] = {"": "groups", "group": "groups", "channel": "channels
 _WHOLE_NUMBER = re.compile(r"\+?(\d{1,9})(?:[.,]0{1,2})?")
 
 
-def _model(catalogue: Catalogue) -> str:
+def _model(store: OpenGallery) -> str:
     """Whose channels these are. It holds letters, so that no spreadsheet takes it for a number."""
-    manifest = catalogue.store.manifest
+    manifest = store.manifest
     return f"{manifest.layer} of {manifest.digest[:12]}"
 
 
-def export_names(catalogue: Catalogue, path: str | os.PathLike[str]) -> None:
+def export_names(store: OpenGallery, path: str | os.PathLike[str]) -> None:
     """Every group, then the single channels that have a name."""
     check_not_stored(file := Path(path).expanduser())
-    groups = set(catalogue.channels())
-    singles = [c for c in catalogue.concepts(kind="channels") if c.name and c.channels not in groups]
+    groups = set(store.channels())
+    singles = [c for c in store.concepts(kind="channels") if c.name and c.channels not in groups]
     rows = []
-    for kind, concepts in (("group", catalogue.concepts()), ("channel", singles)):
+    for kind, concepts in (("group", store.concepts()), ("channel", singles)):
         for concept in concepts:
             text, confidence = (concept.name.text, concept.name.confidence) if concept.name else (None, None)
             automatic = (None, None) if confidence is None else (text, f"{confidence:.2f}")
             # The brackets keep "1 234" from becoming one number.
             channels = f"[{' '.join(map(str, concept.channels))}]"
             manual = text if confidence is None else None
-            rows.append([concept.id, text, *automatic, kind, _model(catalogue), channels, concept.fingerprint, manual])
+            rows.append([concept.id, text, *automatic, kind, _model(store), channels, concept.fingerprint, manual])
     write_table(file, _HEADER, rows)
 
 
@@ -58,15 +58,15 @@ def _number(cell: str) -> int:
     return int(match[1])
 
 
-def _check_model(catalogue: Catalogue, row: Row) -> None:
-    if row["model"] and row["model"].casefold() != _model(catalogue).casefold():
+def _check_model(store: OpenGallery, row: Row) -> None:
+    if row["model"] and row["model"].casefold() != _model(store).casefold():
         raise RatherthanError(
-            f"The row is for {row['model']!r}, and this gallery has {_model(catalogue)!r}. Import it into its "
+            f"The row is for {row['model']!r}, and this gallery has {_model(store)!r}. Import it into its "
             "own gallery, or remove the model column if the channels mean the same in both."
         )
 
 
-def _channels(catalogue: Catalogue, row: Row, fingerprint: str) -> Channels:
+def _channels(store: OpenGallery, row: Row, fingerprint: str) -> Channels:
     """The channels that a row speaks of: those that it lists, else those of its id in the fit with that fingerprint."""
     if cell := row["channels"].strip("[] "):
         words = [cell] if _WHOLE_NUMBER.fullmatch(cell) else re.split(r"[\s,;]+", cell)
@@ -76,12 +76,12 @@ def _channels(catalogue: Catalogue, row: Row, fingerprint: str) -> Channels:
         raise RatherthanError(f"There is no kind {row['kind']!r}. Write group or channel.")
     if not row["id"]:
         raise RatherthanError("The row has no id and no channels. Give it one, under a header such as: id,name")
-    if kind == "groups" and fingerprint and fingerprint.casefold() != catalogue.fingerprint:
+    if kind == "groups" and fingerprint and fingerprint.casefold() != store.fingerprint:
         raise RatherthanError(
             "The id is that of other concepts than this gallery has now, as happens after --regroup. "
             "Export again and name the new concepts."
         )
-    return catalogue.concepts([_number(row["id"])], kind)[0].channels
+    return store.concepts([_number(row["id"])], kind)[0].channels
 
 
 def _is_export(rows: Sequence[Row]) -> bool:
@@ -91,14 +91,14 @@ def _is_export(rows: Sequence[Row]) -> bool:
 
 
 def import_names(
-    catalogue: Catalogue, path: str | os.PathLike[str], *, overwrite: bool = False
+    store: OpenGallery, path: str | os.PathLike[str], *, overwrite: bool = False
 ) -> dict[Channels, str | None]:
     """Set the table's manual names, all or none, and return those that changed. A blank name clears one.
 
     Without `overwrite`, an export replaces only the manual names that it was made with.
     """
-    catalogue.check_current()
-    known, manual = {*catalogue.channels(), *catalogue.channels("channels")}, catalogue.names.manual()
+    store.check_current()
+    known, manual = {*store.channels(), *store.channels("channels")}, store.names.manual()
     names, lines, changes = dict[Channels, str | None](), dict[Channels, int](), dict[Channels, str | None]()
     rows = read_table(Path(path).expanduser(), _COLUMNS, optional=set(_COLUMNS) - {"name"})
     keeps_newer, notes = _is_export(rows) and not overwrite, list[str]()
@@ -108,8 +108,8 @@ def import_names(
         try:
             # An automatic name that nobody has touched stays automatic.
             name = None if row["name"] == row["automatic_name"] else tidy_name(row["name"])
-            _check_model(catalogue, row)
-            channels = _channels(catalogue, row, row["fingerprint"] or fingerprint)
+            _check_model(store, row)
+            channels = _channels(store, row, row["fingerprint"] or fingerprint)
             if channels not in known and name:
                 raise RatherthanError(
                     f"No concept of this gallery has the channels of {name!r}, as happens after --regroup. "
@@ -135,7 +135,7 @@ def import_names(
                 )
         except RatherthanError as error:
             raise RatherthanError(f"{path}, line {row.line}: {error} Nothing was imported.") from None
-    catalogue.names.set_manual(changes, seen={channels: manual.get(channels, "") for channels in changes})
+    store.names.set_manual(changes, seen={channels: manual.get(channels, "") for channels in changes})
     for line in notes:
         note(line)
     return changes

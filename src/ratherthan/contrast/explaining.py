@@ -7,8 +7,8 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
-from ratherthan.concepts.catalogue import Catalogue, Kind
-from ratherthan.contrast import paper, sentence, verified
+from ratherthan.concepts.open_gallery import Kind, OpenGallery
+from ratherthan.contrast import paper, sentence, swap_search
 from ratherthan.contrast.pairs import Pair, Query
 from ratherthan.contrast.result import Contrast, Difference, Method, Reason, Side, Status
 from ratherthan.contrast.roles import LEAST_SHARE, swap_reasons
@@ -44,14 +44,10 @@ class Settings:
         return "channels" if self.method == "paper" else self.concepts
 
 
-def explain_pair(catalogue: Catalogue, pair: Pair, settings: Settings) -> Contrast:
+def explain_pair(store: OpenGallery, pair: Pair, settings: Settings) -> Contrast:
     if settings.method == "paper":
-        return _by_paper(catalogue, pair, settings.range)
-    return (
-        _unverified(catalogue, pair, settings)
-        if pair.donor is None
-        else _verified(catalogue, pair, pair.donor, settings)
-    )
+        return _by_paper(store, pair, settings.range)
+    return _unverified(store, pair, settings) if pair.donor is None else _verified(store, pair, pair.donor, settings)
 
 
 def channel_relevance(store: Store, query: Query, target: int) -> Tensor:
@@ -61,8 +57,7 @@ def channel_relevance(store: Store, query: Query, target: int) -> Tensor:
     return store.attribution.read(query.state.take([0]), target).relevance[0].sum(0).cpu()
 
 
-def _by_paper(catalogue: Catalogue, pair: Pair, range: str) -> Contrast:
-    store = catalogue.store
+def _by_paper(store: OpenGallery, pair: Pair, range: str) -> Contrast:
     swaps = pair.swaps(store)
     assert pair.donor is not None
     query, near_miss = (
@@ -77,33 +72,33 @@ def _by_paper(catalogue: Catalogue, pair: Pair, range: str) -> Contrast:
     reasons = [
         Reason(concept, side, float(shares[concept.id]), nearly_absent=False, margin_after=None)
         for side, channels, shares in sides
-        for concept in catalogue.concepts(channels, "channels")
+        for concept in store.concepts(channels, "channels")
     ]
     contrast = _swapped(store, pair, swaps, "paper", reasons, ranges)
     return replace(contrast, spans=sentence.paper_sentence(contrast.fact, contrast.foil, contrast.reasons, range))
 
 
-def _verified(catalogue: Catalogue, pair: Pair, donor: Query, settings: Settings) -> Contrast:
-    store, channels = catalogue.store, catalogue.channels(settings.kind)
+def _verified(store: OpenGallery, pair: Pair, donor: Query, settings: Settings) -> Contrast:
+    channels = store.channels(settings.kind)
     swaps = pair.swaps(store)
     limit = settings.max_concepts or (
         MOST_GROUPS if settings.kind == "groups" else max(MOST_GROUPS, len(channels) // 2)
     )
-    choice = verified.choose(swaps, channels, pair.foil, -float(verified.lag(donor.logits[0], pair.foil)), limit)
-    concepts = catalogue.concepts(choice.ids, settings.kind)
-    reasons = swap_reasons(swaps, catalogue.groups, concepts, choice, pair.fact, pair.foil)
+    choice = swap_search.choose(swaps, channels, pair.foil, -float(swap_search.lag(donor.logits[0], pair.foil)), limit)
+    concepts = store.concepts(choice.ids, settings.kind)
+    reasons = swap_reasons(swaps, store.groups, concepts, choice, pair.fact, pair.foil)
     contrast = _swapped(store, pair, swaps, "verified", reasons)
     words = sentence.verified_sentence(
         contrast.fact, contrast.foil, contrast.reasons, flips=contrast.status == "verified"
     )
-    return replace(contrast, spans=words, notes=(*_cautions(catalogue, pair, choice), *_view_notes(store, pair)))
+    return replace(contrast, spans=words, notes=(*_cautions(store, pair, choice), *_view_notes(store, pair)))
 
 
-def _cautions(catalogue: Catalogue, pair: Pair, choice: verified.Choice) -> list[str]:
+def _cautions(store: OpenGallery, pair: Pair, choice: swap_search.Choice) -> list[str]:
     notes = []
     if choice.flips and not choice.stable:
         notes.append("The swap flips this image, but narrowly or not in every mild view of it.")
-    if pair.near_miss and pair.near_miss.similarity < catalogue.groups.far:
+    if pair.near_miss and pair.near_miss.similarity < store.groups.far:
         notes.append(
             f"The near miss is far away (similarity {pair.near_miss.similarity:.2f}), so the two images differ in "
             "more than what matters. Index images that are more like this one."
@@ -120,12 +115,11 @@ def _view_notes(store: Store, pair: Pair) -> list[str]:
     ]
 
 
-def _unverified(catalogue: Catalogue, pair: Pair, settings: Settings) -> Contrast:
-    store = catalogue.store
+def _unverified(store: OpenGallery, pair: Pair, settings: Settings) -> Contrast:
     relevance = store.attribution.read(pair.query.state.take([0]), pair.fact, pair.foil).relevance[0].sum(0).cpu()
-    shares = paper.shares(torch.stack([relevance[list(c)].sum() for c in catalogue.channels(settings.kind)]))
+    shares = paper.shares(torch.stack([relevance[list(c)].sum() for c in store.channels(settings.kind)]))
     best = shares.argsort(descending=True, stable=True)[: settings.max_concepts or _MOST_UNVERIFIED].tolist()
-    concepts = catalogue.concepts([id for id in best if shares[id] > 0], settings.kind)
+    concepts = store.concepts([id for id in best if shares[id] > 0], settings.kind)
     reasons = tuple(
         Reason(concept, "contains", share, False, None, "reason" if share >= LEAST_SHARE else "minor")
         for concept, share in zip(concepts, shares[best].tolist(), strict=False)

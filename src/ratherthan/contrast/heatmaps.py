@@ -11,10 +11,10 @@ from ratherthan.contrast.result import Method
 from ratherthan.errors import RatherthanError
 from ratherthan.store.gallery import Store
 
-Picture = Literal["query", "near_miss"]
+Which = Literal["query", "near_miss"]
 
 
-def pair_heatmaps(store: Store, pair: Pair, method: Method, concepts: Sequence[Channels], on: Picture) -> Tensor:
+def pair_heatmaps(store: Store, pair: Pair, method: Method, concepts: Sequence[Channels], on: Which) -> Tensor:
     """`(concepts, H, W)`, positive where a concept speaks for the class that this image was given.
 
     The paper starts from that class's logit. A verified contrast starts from its margin over the other class.

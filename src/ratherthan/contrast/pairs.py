@@ -11,7 +11,7 @@ from ratherthan.contrast.result import NearMiss
 from ratherthan.contrast.swaps import Swaps
 from ratherthan.contrast.views import with_views
 from ratherthan.errors import RatherthanError
-from ratherthan.models.split import State
+from ratherthan.graph.split import State
 from ratherthan.store.gallery import Store
 from ratherthan.store.records import pixel_digest
 

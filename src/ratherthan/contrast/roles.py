@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ratherthan.concepts.groups import Groups
 from ratherthan.concepts.names import Concept
-from ratherthan.contrast import verified
+from ratherthan.contrast import swap_search
 from ratherthan.contrast.result import Reason, Role
 from ratherthan.contrast.swaps import Swaps
 
@@ -26,7 +26,7 @@ def are_tied(one: float, other: float) -> bool:
 
 
 def swap_reasons(
-    swaps: Swaps, groups: Groups, concepts: Sequence[Concept], choice: verified.Choice, fact: int, foil: int
+    swaps: Swaps, groups: Groups, concepts: Sequence[Concept], choice: swap_search.Choice, fact: int, foil: int
 ) -> list[Reason]:
     """The `concepts` of that choice, each with its share of the margin's fall and its role."""
 
@@ -60,11 +60,11 @@ def swap_reasons(
     return reasons
 
 
-def _purpose(choice: verified.Choice, swapped: Tensor, without: Tensor, fact: int, foil: int) -> Role:
+def _purpose(choice: swap_search.Choice, swapped: Tensor, without: Tensor, fact: int, foil: int) -> Role:
     """Why a concept that is no reason is swapped, from the query's logits with it and without it."""
-    behind = verified.lag(without, foil)
+    behind = swap_search.lag(without, foil)
     if behind + choice.lead < 0:
         # The list is minimal, so what the query can do without is there for a view.
         return "view" if choice.stable else "minor"
     is_third = behind > without[fact] - without[foil]
-    return "third_class" if is_third and behind > verified.lag(swapped, foil) else "minor"
+    return "third_class" if is_third and behind > swap_search.lag(swapped, foil) else "minor"

@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Sequence
 import torch
 from torch import Tensor
 
-from ratherthan.images.batches import chunks
-from ratherthan.models.split import Split, State
+from ratherthan.data.batches import chunks
+from ratherthan.graph.split import Split, State
 
 _VALUES_AT_ONCE = 2**22
 

@@ -1,1 +1,1 @@
-"""Loading, fine-tuning, and cutting a model into trunk and head."""
+"""Classifiers: loading them from each library, storing them, and what their outputs mean."""

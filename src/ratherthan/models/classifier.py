@@ -13,13 +13,13 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from ratherthan.data.labels import MAP_HINT, ClassIndex
+from ratherthan.data.preprocessing import Preprocessing
 from ratherthan.errors import RatherthanError
 from ratherthan.files import read_json, read_versioned, replacing_folder, write_json
-from ratherthan.images.labels import MAP_HINT, ClassIndex
-from ratherthan.images.preprocessing import Preprocessing
+from ratherthan.graph.graph import CONSTANT, Batch, Device, Graph, Ref, map_leaves
+from ratherthan.graph.operators import find_operator, make_node
 from ratherthan.models import libraries
-from ratherthan.models.graph import CONSTANT, Batch, Device, Graph, Ref, map_leaves
-from ratherthan.models.operators import find_operator, make_node
 
 FORMAT = 1
 MANIFEST = "ratherthan.json"

@@ -15,15 +15,15 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
+from ratherthan.data.preprocessing import Preprocessing
 from ratherthan.errors import RatherthanError
-from ratherthan.images.preprocessing import Preprocessing
+from ratherthan.graph.capture.hooked import opaque_graph
+from ratherthan.graph.capture.modules import first_line, input_channels, snapshot
+from ratherthan.graph.capture.tracing import Untraceable, example_batch, trace_module, trace_program
+from ratherthan.graph.graph import CONSTANT, Graph
 from ratherthan.models import libraries
 from ratherthan.models.checkpoints import read_weights
 from ratherthan.models.classifier import MANIFEST, Classifier, read_classifier
-from ratherthan.models.graph import CONSTANT, Graph
-from ratherthan.models.modules import input_channels, snapshot
-from ratherthan.models.opaque import opaque_graph
-from ratherthan.models.tracing import Untraceable, example_batch, first_line, trace_module, trace_program
 from ratherthan.models.weights import TELLTALE_OUTPUTS, count_outputs, load_weights
 from ratherthan.terminal import note
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from torch import Tensor, nn
 
 from ratherthan.errors import RatherthanError
+from ratherthan.graph.capture.modules import first_line
 from ratherthan.models.checkpoints import NESTED
-from ratherthan.models.tracing import first_line
 
 # What DataParallel, torch.compile, FSDP, activation checkpointing and Lightning put into a name, at any depth.
 _WRAPPERS = {"module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module", "_forward_module"}

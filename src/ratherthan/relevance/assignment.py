@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ratherthan.models.graph import INPUT, Batch, Graph, Node
-from ratherthan.models.kernels import dense, is_dense
-from ratherthan.models.operators import (
+from ratherthan.graph.fast.dense import dense, is_dense
+from ratherthan.graph.graph import INPUT, Batch, Graph, Node
+from ratherthan.graph.operators import (
     ACTIVATIONS,
     AVERAGES,
     COPIES,

@@ -10,10 +10,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from ratherthan.errors import RatherthanError
-from ratherthan.models.devices import recording
-from ratherthan.models.graph import INPUT, Graph
-from ratherthan.models.operators import UNSQUASHED
-from ratherthan.models.split import Split, State
+from ratherthan.graph.devices import recording
+from ratherthan.graph.graph import INPUT, Graph
+from ratherthan.graph.operators import UNSQUASHED
+from ratherthan.graph.split import Split, State
 from ratherthan.relevance.propagation import with_rules
 
 Relevance = Literal["lrp", "gradient"]

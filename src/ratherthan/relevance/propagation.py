@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ratherthan.errors import RatherthanError
-from ratherthan.models.graph import Graph, Node
+from ratherthan.graph.graph import Graph, Node
 from ratherthan.relevance.assignment import FOLLOW_THE_COPY, Arguments, Assigner, Assignment
 
 

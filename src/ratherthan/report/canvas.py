@@ -13,7 +13,7 @@ from ratherthan.terminal import printable
 # Pillow does not smooth the edges of shapes, so all is drawn at twice the final size.
 _SCALE, _REDUCTION = 3, 2
 Point = tuple[float, float]
-Run = tuple[str, str, bool]  # Text, colour, bold.
+TextRun = tuple[str, str, bool]  # Text, colour, bold.
 
 
 @cache
@@ -85,7 +85,7 @@ class Canvas:
         text = _shortened(text, size, bold, width)
         self._reaching(y + 2 * size).text((x * _SCALE, y * _SCALE), text, colour, _font(size, bold), anchor)
 
-    def paragraph(self, runs: Sequence[Run], x: float, y: float, size: float, width: float) -> float:
+    def paragraph(self, runs: Sequence[TextRun], x: float, y: float, size: float, width: float) -> float:
         """Wrapped text. Returns where it ends."""
         used = 0.0
         for text, colour, bold in runs:

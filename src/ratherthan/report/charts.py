@@ -6,7 +6,7 @@ import numpy as np
 
 from ratherthan.contrast.result import Side
 from ratherthan.models.scores import Scores
-from ratherthan.report.sheet import Sheet
+from ratherthan.report.view import ExplanationView
 
 _WIDEST_MATRIX = 12
 _MOST_CONFUSIONS = 12
@@ -44,16 +44,16 @@ class MarginChart:
     steps: tuple[Step, ...]
 
 
-def margin_chart(sheet: Sheet, width: float = 400, height: float = 276) -> MarginChart | None:
-    reasons = sheet.contrast.reasons
-    margins = [sheet.contrast.margin, *(r.margin_after for r in reasons if r.margin_after is not None)]
+def margin_chart(view: ExplanationView, width: float = 400, height: float = 276) -> MarginChart | None:
+    reasons = view.contrast.reasons
+    margins = [view.contrast.margin, *(r.margin_after for r in reasons if r.margin_after is not None)]
     if len(margins) == 1:
         return None
     top, bottom = max(*margins, 0.0), min(*margins, 0.0)
     scale, last = (height - 96) / ((top - bottom) or 1.0), len(reasons)
     zero = 48 + top * scale
     sides = [None, *(reason.side for reason in reasons)]
-    letters = ["", *(card.letter if not sheet.rest else "" for card in sheet.cards), *[""] * len(sheet.rest)]
+    letters = ["", *(card.letter if not view.rest else "" for card in view.cards), *[""] * len(view.rest)]
     steps = (
         Step(
             x=34 + (width - 68) * place / last,

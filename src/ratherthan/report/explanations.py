@@ -5,20 +5,26 @@ from collections.abc import Mapping, Sequence
 
 from ratherthan.models.scores import Scores
 from ratherthan.report.pages import render
-from ratherthan.report.sheet import Sheet
+from ratherthan.report.view import ExplanationView
 
 
-def explanation_page(sheet: Sheet) -> str:
-    return render("explanation.html", sheet=sheet)
+def explanation_page(view: ExplanationView) -> str:
+    return render(__package__, "explanation.html", view=view)
 
 
 def report_page(
-    sheets: Sequence[Sheet], title: str, summary: Sequence[str], scores: Scores | None, links: Mapping[str, str]
+    views: Sequence[ExplanationView],
+    title: str,
+    summary: Sequence[str],
+    scores: Scores | None,
+    links: Mapping[str, str],
 ) -> str:
-    return render("report.html", sheets=sheets, title=title, summary=summary, scores=scores, links=links)
+    return render(__package__, "report.html", views=views, title=title, summary=summary, scores=scores, links=links)
 
 
-def notebook_cell(sheet: Sheet) -> str:
+def notebook_cell(view: ExplanationView) -> str:
     """Every rule is nested in the cell's own class, so that none reaches the notebook."""
-    rules = re.sub(r"(?m)^\s*(:root|body)\b", "&", render("style.css") + render("sheet.css"))
-    return render("notebook.html", sheet=sheet, rules=rules)
+    rules = re.sub(
+        r"(?m)^\s*(:root|body)\b", "&", render(__package__, "style.css") + render(__package__, "explanation.css")
+    )
+    return render(__package__, "notebook.html", view=view, rules=rules)

@@ -5,7 +5,7 @@ import io
 from functools import cache
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 from ratherthan.report.charts import confusion_matrix, margin_chart
@@ -21,9 +21,10 @@ def data_uri(picture: Image.Image | bytes, kind: str = "jpeg") -> str:
 
 
 @cache
-def environment() -> Environment:
+def environment(package: str) -> Environment:
+    """The templates of that package, and the shared ones."""
     templates = Environment(
-        loader=PackageLoader(__package__),
+        loader=ChoiceLoader([PackageLoader(name) for name in (package, __package__)]),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
@@ -37,6 +38,7 @@ def environment() -> Environment:
     return templates
 
 
-def render(template: str, **context: Any) -> str:
+def render(package: str, template: str, /, **context: Any) -> str:
     # A file name that is not valid text could not be encoded.
-    return environment().get_template(template).render(**context).encode(errors="backslashreplace").decode()
+    page = environment(package).get_template(template).render(**context)
+    return page.encode(errors="backslashreplace").decode()

@@ -10,8 +10,8 @@ from PIL.PngImagePlugin import PngInfo
 from ratherthan.contrast.result import Side
 from ratherthan.report.canvas import Canvas, text_width
 from ratherthan.report.charts import margin_chart
-from ratherthan.report.sheet import Card, Sheet
 from ratherthan.report.text import count, range_lengths, sign
+from ratherthan.report.view import Card, ExplanationView
 from ratherthan.terminal import printable
 
 _WIDTH, _EDGE, _GAP, _PHOTO = 1120, 36, 20, 290
@@ -24,29 +24,29 @@ _INK, _MUTED, _LINE, _GOOD, _WARN = "#1c1f24", "#5b626d", "#e0ded8", "#00704f", 
 _COLOURS: dict[Side | None, str] = {"contains": "#b84f00", "lacks": "#00669f", None: _INK}
 
 
-def poster(sheet: Sheet) -> bytes:
-    canvas, contrast = Canvas(_WIDTH, "white"), sheet.contrast
+def poster(view: ExplanationView) -> bytes:
+    canvas, contrast = Canvas(_WIDTH, "white"), view.contrast
     runs = [(text, _COLOURS[side], side is not None) for text, side in contrast.spans]
     y = canvas.paragraph(runs, _EDGE, _EDGE - 4, 22 if len(contrast.sentence) < 260 else 15, _INNER) + 8
-    verdict = (f"{sheet.verdict}. ", _GOOD if contrast.status == "verified" else _WARN, True)
-    y = canvas.paragraph([verdict, (sheet.proof, _MUTED, False)], _EDGE, y, 13, _INNER) + _GAP
-    y = _cards(canvas, sheet, _pair(canvas, sheet, y))
-    for remark in _remarks(sheet):
+    verdict = (f"{view.verdict}. ", _GOOD if contrast.status == "verified" else _WARN, True)
+    y = canvas.paragraph([verdict, (view.proof, _MUTED, False)], _EDGE, y, 13, _INNER) + _GAP
+    y = _cards(canvas, view, _pair(canvas, view, y))
+    for remark in _remarks(view):
         y = canvas.paragraph([(remark, _MUTED, False)], _EDGE, y, 12, _INNER) + 3
     description = PngInfo()
-    description.add_text("Description", printable(f"{contrast.sentence} {sheet.proof}"))
+    description.add_text("Description", printable(f"{contrast.sentence} {view.proof}"))
     canvas.finished(y + _EDGE - 10).save(buffer := io.BytesIO(), "PNG", pnginfo=description)
     return buffer.getvalue()
 
 
-def _remarks(sheet: Sheet) -> list[str]:
-    remarks = [f"Note: {note}" for note in sheet.contrast.notes]
-    if sheet.contrast.ranges is not None:
-        remarks.insert(0, range_lengths(sheet.contrast.ranges))
-    if sheet.rest:
-        named = [f"{sign(r)}{r.concept.title}" for r in sheet.rest[:_MOST_LISTED]]
-        ending = ", …" if len(sheet.rest) > _MOST_LISTED else "."
-        remarks.insert(0, f"{count(len(sheet.rest), 'more concept')}: {', '.join(named)}{ending}")
+def _remarks(view: ExplanationView) -> list[str]:
+    remarks = [f"Note: {note}" for note in view.contrast.notes]
+    if view.contrast.ranges is not None:
+        remarks.insert(0, range_lengths(view.contrast.ranges))
+    if view.rest:
+        named = [f"{sign(r)}{r.concept.title}" for r in view.rest[:_MOST_LISTED]]
+        ending = ", …" if len(view.rest) > _MOST_LISTED else "."
+        remarks.insert(0, f"{count(len(view.rest), 'more concept')}: {', '.join(named)}{ending}")
     return remarks
 
 
@@ -60,11 +60,11 @@ def _pin(canvas: Canvas, x: float, y: float, letter: str, side: Side | None, rad
     canvas.text(letter, x, y, radius * 1.15, "white", bold=True, anchor="mm")
 
 
-def _pair(canvas: Canvas, sheet: Sheet, y: float) -> float:
-    contrast, (width, height), x = sheet.contrast, _fitted(sheet.query, _PHOTO), float(_EDGE)
+def _pair(canvas: Canvas, view: ExplanationView, y: float) -> float:
+    contrast, (width, height), x = view.contrast, _fitted(view.query, _PHOTO), float(_EDGE)
     photos: list[tuple[Side, Image.Image | None, str, str, str]] = [
-        ("contains", sheet.query, "This image: ", contrast.fact, sheet.query_detail),
-        ("lacks", sheet.near_miss, "Near miss: ", contrast.foil, sheet.near_miss_detail),
+        ("contains", view.query, "This image: ", contrast.fact, view.query_detail),
+        ("lacks", view.near_miss, "Near miss: ", contrast.foil, view.near_miss_detail),
     ]
     for side, picture, role, name, detail in photos:
         if picture is None:
@@ -75,17 +75,17 @@ def _pair(canvas: Canvas, sheet: Sheet, y: float) -> float:
         canvas.box(x - 1, y + 25, width + 2, height + 2, _LINE, 11)
         canvas.picture(picture, x, y + 26, width, height, 10)
         canvas.text(detail, x, y + height + 33, 11, _MUTED, width=_PHOTO)
-        for card in sheet.cards:
+        for card in view.cards:
             if card.pin and card.reason.side == side:
                 _pin(canvas, x + card.pin[0] * width, y + 26 + card.pin[1] * height, card.letter, side)
         x += _PHOTO + _GAP
-    height = max(height, _LOWEST_CHART) if sheet.near_miss else height
-    _chart(canvas, sheet, x, y, _WIDTH - _EDGE - x, height)
+    height = max(height, _LOWEST_CHART) if view.near_miss else height
+    _chart(canvas, view, x, y, _WIDTH - _EDGE - x, height)
     return y + height + 50 + _GAP
 
 
-def _chart(canvas: Canvas, sheet: Sheet, x: float, y: float, width: float, height: float) -> None:
-    if (chart := margin_chart(sheet, width, height)) is None:
+def _chart(canvas: Canvas, view: ExplanationView, x: float, y: float, width: float, height: float) -> None:
+    if (chart := margin_chart(view, width, height)) is None:
         return
     canvas.text("The margin, as the concepts are swapped", x, y, 14, _INK)
     y += 26
@@ -94,7 +94,7 @@ def _chart(canvas: Canvas, sheet: Sheet, x: float, y: float, width: float, heigh
     canvas.box(x, y + chart.zero - 12, width, 12, "#fcf2e9")
     canvas.line([(x, y + chart.zero), (x + width, y + chart.zero)], _MUTED, 1)
     canvas.text("0", x + 7, y + chart.zero - 16, 11, _MUTED)
-    fact, foil, room = f"{sheet.contrast.fact} leads", f"{sheet.contrast.foil} leads", width * 0.6
+    fact, foil, room = f"{view.contrast.fact} leads", f"{view.contrast.foil} leads", width * 0.6
     canvas.text(fact, x + width - 12, y + 9, 12, _COLOURS["contains"], bold=True, anchor="ra", width=room)
     canvas.text(foil, x + 12, y + height - 24, 12, _COLOURS["lacks"], bold=True, width=room)
     for before, step in pairwise(chart.steps):
@@ -108,24 +108,24 @@ def _chart(canvas: Canvas, sheet: Sheet, x: float, y: float, width: float, heigh
     canvas.text("A swap gives the image the near miss's channels for a concept.", x, y + height + 7, 11, _MUTED)
 
 
-def _cards(canvas: Canvas, sheet: Sheet, y: float) -> float:
-    if not sheet.cards:
+def _cards(canvas: Canvas, view: ExplanationView, y: float) -> float:
+    if not view.cards:
         return y
-    rows = math.ceil(len(sheet.cards) / 5)
-    columns = max(2, math.ceil(len(sheet.cards) / rows))
+    rows = math.ceil(len(view.cards) / 5)
+    columns = max(2, math.ceil(len(view.cards) / rows))
     width = (_INNER + _GAP) / columns - _GAP
-    for first in range(0, len(sheet.cards), columns):
-        row = enumerate(sheet.cards[first : first + columns])
-        y = max(_card(canvas, sheet, card, _EDGE + place * (width + _GAP), y, width) for place, card in row) + _GAP
+    for first in range(0, len(view.cards), columns):
+        row = enumerate(view.cards[first : first + columns])
+        y = max(_card(canvas, view, card, _EDGE + place * (width + _GAP), y, width) for place, card in row) + _GAP
     return y
 
 
-def _card(canvas: Canvas, sheet: Sheet, card: Card, x: float, y: float, width: float) -> float:
+def _card(canvas: Canvas, view: ExplanationView, card: Card, x: float, y: float, width: float) -> float:
     """The examples stand beside the heatmap where there is room, else under it."""
     reason, colour = card.reason, _COLOURS[card.reason.side]
     canvas.box(x, y, width, 3, _LINE, 1)
     canvas.box(x, y, width * min(1, max(0, reason.relevance)), 3, colour, 1)
-    canvas.text(f"{reason.relevance:z.0%} {sheet.share_of}", x, y + 8, 11, _MUTED, width=width)
+    canvas.text(f"{reason.relevance:z.0%} {view.share_of}", x, y + 8, 11, _MUTED, width=width)
     _pin(canvas, x + 13, y + 47, card.letter, reason.side, 13)
     canvas.text(card.heading, x + 34, y + 29, 11, colour)
     title = reason.concept.title
@@ -138,7 +138,7 @@ def _card(canvas: Canvas, sheet: Sheet, card: Card, x: float, y: float, width: f
     # Beside the heatmap, the rows of examples are together as high as it is.
     side = (width + gap) / (5 if beside else 3) - gap
     box = width - across * (side + gap) if beside else width
-    shown_width, height = _fitted(sheet.query, box)
+    shown_width, height = _fitted(view.query, box)
     if card.heatmap:
         canvas.picture(card.heatmap, x, y, shown_width, height, 8)
     left, top = (x + box + gap, y) if beside else (x, y + height + gap)

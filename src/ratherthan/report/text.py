@@ -1,6 +1,6 @@
 """An explanation for the terminal."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from ratherthan.concepts.names import Concept
 from ratherthan.contrast.result import Contrast, Difference, NearMiss, Reason
@@ -11,6 +11,14 @@ from ratherthan.terminal import printable
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def printable_lines(lines: Iterable[str]) -> str:
+    return "\n".join(printable(line).replace("\n", "\\n") for line in lines)
+
+
+def titled(concept: Concept) -> str:
+    return f"{concept.title} (concept {concept.id})" if concept.name else concept.title
 
 
 def proof(contrast: Contrast, layer_channels: int) -> str:
@@ -73,4 +81,4 @@ def explanation_text(contrast: Contrast, layer_channels: int) -> str:
         lines.append(f"Near miss: {near_miss_name(near_miss)} (similarity {near_miss.similarity:.2f}).")
     lines.append(proof(contrast, layer_channels))
     lines += [f"Note: {note}" for note in contrast.notes]
-    return "\n".join(printable(line).replace("\n", "\\n") for line in lines)
+    return printable_lines(lines)

@@ -13,11 +13,11 @@ from unittest import mock
 import numpy as np
 from lance.fragment import FragmentMetadata
 
+from ratherthan.data.batches import chunks
+from ratherthan.data.sources import ImageSet
 from ratherthan.errors import RatherthanError
-from ratherthan.images.batches import chunks
-from ratherthan.images.sources import ImageSet
+from ratherthan.graph.devices import device_named, pick_device
 from ratherthan.models.classifier import Classifier, read_classifier
-from ratherthan.models.devices import device_named, pick_device
 from ratherthan.store.gallery import attribution_for
 from ratherthan.store.indexing import Worker
 from ratherthan.store.manifest import MODEL, read_manifest

@@ -8,8 +8,8 @@ from pathlib import Path
 import torch
 
 from ratherthan.errors import RatherthanError
+from ratherthan.graph.split import Split, State
 from ratherthan.models.classifier import MANIFEST, Classifier, read_classifier
-from ratherthan.models.split import Split, State
 from ratherthan.relevance.attribution import Attribution, Relevance
 from ratherthan.store.manifest import MODEL, describe, read_manifest
 from ratherthan.store.search import NearMissSearch

@@ -7,10 +7,10 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from ratherthan.data.batches import note_skipped
+from ratherthan.data.sources import ImageSet
 from ratherthan.errors import RatherthanError
 from ratherthan.files import check_not_stored, remove_result
-from ratherthan.images.batches import note_skipped
-from ratherthan.images.sources import ImageSet
 from ratherthan.models.classifier import MANIFEST as MODEL_MANIFEST
 from ratherthan.models.classifier import Classifier, save_classifier
 from ratherthan.relevance.attribution import Attribution
@@ -61,7 +61,7 @@ def _check_space(folder: Path, needed: int) -> None:
         )
 
 
-def _check_same_images(folder: Path, images: ImageSet, rows: Sequence[writing.Row]) -> None:
+def _check_same_images(folder: Path, images: ImageSet, rows: Sequence[writing.StoredRow]) -> None:
     """Refuse to drop every image unasked: the user most likely named the wrong folder."""
     paths = {row.path for row in rows} - {None}
     if not paths or not any(sample.path in paths for sample in images):
@@ -71,7 +71,7 @@ def _check_same_images(folder: Path, images: ImageSet, rows: Sequence[writing.Ro
         )
 
 
-def rows_to_overwrite(folder: Path, listing: Listing) -> list[writing.Row]:
+def rows_to_overwrite(folder: Path, listing: Listing) -> list[writing.StoredRow]:
     """The gallery's rows, as far as they can be read. Refuses to lose one that cannot be indexed again now."""
     rows = []
     with suppress(ValueError, OSError):

@@ -11,12 +11,12 @@ from pathlib import Path
 
 from torch import Tensor
 
+from ratherthan.data.batches import chunks, decoded
+from ratherthan.data.preprocessing import Preprocessing
+from ratherthan.data.sources import ImageSet, Sample
 from ratherthan.errors import RatherthanError
-from ratherthan.images.batches import chunks, decoded
-from ratherthan.images.preprocessing import Preprocessing
-from ratherthan.images.sources import ImageSet, Sample
 from ratherthan.store.records import Entry, content_hash, pixel_digest, stored_path
-from ratherthan.store.writing import Row
+from ratherthan.store.writing import StoredRow
 from ratherthan.terminal import note, progress
 
 _COMPARED = 64
@@ -59,7 +59,7 @@ def list_images(images: ImageSet, root: Path | None, find_label: Callable[[str |
     return listing
 
 
-def out_of_reach(listing: Listing, rows: Sequence[Row]) -> dict[Row, int]:
+def out_of_reach(listing: Listing, rows: Sequence[StoredRow]) -> dict[StoredRow, int]:
     """The rows whose images cannot be read now, as opposed to changed or removed, and a free index for each."""
     state, wanted = cache(_state), {entry.key for entry in listing.entries}
     places: defaultdict[str | None, list[int]] = defaultdict(list)
@@ -116,7 +116,7 @@ def readable_pixels(listing: Listing, entries: Sequence[Entry], preprocessing: P
         yield from (pixels for pixels in batch if isinstance(pixels, Tensor))
 
 
-def are_other_images(listing: Listing, rows: Sequence[Row], preprocessing: Preprocessing) -> bool:
+def are_other_images(listing: Listing, rows: Sequence[StoredRow], preprocessing: Preprocessing) -> bool:
     """Whether the two sets share less than half of the smaller. Renamed images are known by a sample's pixels."""
     entries, keys, digests = listing.entries, {row.key for row in rows}, {row.digest for row in rows}
     half = min(len(entries), len(rows)) / 2

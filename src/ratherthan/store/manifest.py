@@ -6,11 +6,11 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from ratherthan.data.preprocessing import Preprocessing
 from ratherthan.errors import RatherthanError
 from ratherthan.files import read_versioned, write_json
-from ratherthan.images.preprocessing import Preprocessing
+from ratherthan.graph.split import Split
 from ratherthan.models.classifier import Classifier
-from ratherthan.models.split import Split
 from ratherthan.relevance.attribution import Relevance
 
 FORMAT = 1

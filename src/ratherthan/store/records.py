@@ -10,10 +10,10 @@ import pyarrow as pa
 from PIL import Image
 from torch import Tensor
 
-from ratherthan.images.batches import chunks, decoded
-from ratherthan.images.preprocessing import ImageLike, Preprocessing
-from ratherthan.images.sources import ImageSet
-from ratherthan.models.devices import HalvingBatches
+from ratherthan.data.batches import chunks, decoded
+from ratherthan.data.preprocessing import ImageLike, Preprocessing
+from ratherthan.data.sources import ImageSet
+from ratherthan.graph.devices import HalvingBatches
 from ratherthan.relevance.attribution import Attribution
 from ratherthan.store import columns
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from ratherthan.images.batches import chunks
+from ratherthan.data.batches import chunks
 from ratherthan.store import columns
 from ratherthan.store.table import Table
 

@@ -14,9 +14,9 @@ import pyarrow.compute
 from filelock import FileLock, Timeout
 from lance.fragment import FragmentMetadata, write_fragments
 
+from ratherthan.data.batches import chunks
+from ratherthan.data.sources import ImageSet
 from ratherthan.errors import RatherthanError
-from ratherthan.images.batches import chunks
-from ratherthan.images.sources import ImageSet
 from ratherthan.store.columns import SCHEMA, STORAGE_VERSION
 from ratherthan.store.manifest import IMAGES
 from ratherthan.store.records import Entry, Recorder
@@ -40,7 +40,7 @@ class Written:
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class StoredRow:
     """What identifies an image that the gallery holds."""
 
     key: str
@@ -109,9 +109,9 @@ def commit(folder: Path, fragments: list[FragmentMetadata]) -> None:
         lance.LanceDataset.commit(dataset, lance.LanceOperation.Append(fragments), read_version=dataset.version)
 
 
-def stored_rows(folder: Path) -> list[Row]:
+def stored_rows(folder: Path) -> list[StoredRow]:
     table = open_dataset(folder).to_table(columns=["key", "index", "path", "digest"])
-    return [Row(**row) for row in table.sort_by("index").to_pylist()]
+    return [StoredRow(**row) for row in table.sort_by("index").to_pylist()]
 
 
 def keep_only(folder: Path, stored: Mapping[str, int], wanted: Mapping[str, int]) -> None:

@@ -14,8 +14,8 @@ from starlette.types import Scope
 
 from ratherthan.api.browsing import NotFound
 from ratherthan.api.gallery import Gallery
+from ratherthan.data.decode import ImageTooLarge, UnreadableImage
 from ratherthan.errors import Outdated, RatherthanError
-from ratherthan.images.decode import ImageTooLarge, UnreadableImage
 from ratherthan.web import routes, views
 from ratherthan.web.guard import Access, BodyLimit, Guard
 from ratherthan.web.shared import MAX_UPLOAD, Explorer

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 
 from ratherthan.api.explanation import WhatIf
-from ratherthan.concepts.catalogue import Kind
+from ratherthan.concepts.open_gallery import Kind
 from ratherthan.contrast.result import NearMiss
 from ratherthan.errors import RatherthanError
 from ratherthan.report.pages import data_uri
@@ -24,7 +24,7 @@ Ids = Annotated[list[int], Query(min_length=1, max_length=16, description="A con
 def describe_gallery(explorer: Open) -> schemas.GalleryInfo:
     gallery, classes = explorer.gallery, explorer.browser.scores.classes
     confusion = [
-        schemas.Outcome(label=label, prediction=prediction, count=count)
+        schemas.ConfusionCell(label=label, prediction=prediction, count=count)
         for label, row in zip(classes, explorer.browser.scores.confusion, strict=True)
         for prediction, count in zip(classes, row, strict=True)
         if count
@@ -121,7 +121,7 @@ async def download(explorer: Open, question: Asked, format: Literal["html", "png
 @router.get("/concepts")
 def list_concepts(explorer: Open, kind: Kind = "groups") -> list[schemas.ConceptInfo]:
     """With `kind=channels`, each channel is a concept, as in the paper's method."""
-    concepts = explorer.gallery.catalogue.concepts(kind=kind)
+    concepts = explorer.gallery.store.concepts(kind=kind)
     return [schemas.ConceptInfo.of(concept, explorer.browser.uses(concept.id, kind)) for concept in concepts]
 
 

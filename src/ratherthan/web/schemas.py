@@ -4,9 +4,9 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from ratherthan.api.browsing import Listing, Use
+from ratherthan.api.browsing import ListedImage, Use
 from ratherthan.concepts.names import Concept
-from ratherthan.concepts.vocabulary import LONGEST_NAME
+from ratherthan.concepts.naming.vocabulary import LONGEST_NAME
 from ratherthan.contrast.result import Method, NearMiss, Role, Status
 
 
@@ -14,7 +14,7 @@ class Problem(BaseModel):
     detail: str = Field(description="The cause, then the remedy.")
 
 
-class Outcome(BaseModel):
+class ConfusionCell(BaseModel):
     label: str
     prediction: str
     count: int
@@ -27,12 +27,12 @@ class GalleryInfo(BaseModel):
     images: int
     accuracy: float
     fingerprint: str | None = Field(description="Stands for the concepts, and changes when they are fitted anew.")
-    confusion: list[Outcome] = Field(description="The cells of the confusion matrix that are not 0.")
+    confusion: list[ConfusionCell] = Field(description="The cells of the confusion matrix that are not 0.")
 
 
 class ImagePage(BaseModel):
     total: int
-    images: list[Listing]
+    images: list[ListedImage]
 
 
 class Upload(BaseModel):

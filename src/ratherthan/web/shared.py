@@ -73,7 +73,7 @@ def _explorer(
 ) -> Explorer:
     """Nothing is answered unless the caller, this server and the gallery mean the same concepts by an id."""
     explorer: Explorer = request.app.state.explorer
-    explorer.gallery.catalogue.check_current()
+    explorer.gallery.store.check_current()
     if concepts_fingerprint and concepts_fingerprint != explorer.gallery.concepts.fingerprint:
         raise Outdated("The server now has other concepts, so the ids on this page are out of date. Reload the page.")
     return explorer

@@ -3,17 +3,15 @@
 import math
 from collections.abc import Iterable
 from dataclasses import asdict
-from functools import cache
 from typing import Annotated, Any
 from urllib.parse import urlencode
 
 from fastapi import APIRouter, Query
 from fastapi.responses import HTMLResponse
-from jinja2 import ChoiceLoader, Environment, PackageLoader
 
-from ratherthan.concepts.catalogue import Kind
+from ratherthan.concepts.open_gallery import Kind
 from ratherthan.contrast.paper import RANGES
-from ratherthan.report.pages import environment
+from ratherthan.report.pages import render
 from ratherthan.report.text import naming
 from ratherthan.web.shared import MAX_UPLOAD, Asked, Explorer, Filtered, Open
 
@@ -33,12 +31,6 @@ def _options(values: Iterable[str], space: str = " ") -> list[tuple[str, str]]:
     return [(value, value.replace(space, " ")) for value in values]
 
 
-@cache
-def _templates() -> Environment:
-    loaders = [PackageLoader(package) for package in ("ratherthan.web", "ratherthan.report")]
-    return environment().overlay(loader=ChoiceLoader(loaders))
-
-
 def page(template: str, explorer: Explorer, status: int = 200, **context: Any) -> HTMLResponse:
     context |= {
         "gallery": explorer.gallery,
@@ -47,7 +39,7 @@ def page(template: str, explorer: Explorer, status: int = 200, **context: Any) -
         "options": _options,
         "naming": naming,
     }
-    return HTMLResponse(_templates().get_template(template).render(context).encode(errors="backslashreplace"), status)
+    return HTMLResponse(render(__package__, template, **context), status)
 
 
 @router.get("/")
@@ -90,7 +82,7 @@ async def explanation_page(explorer: Open, question: Asked) -> HTMLResponse:
             asked=asked,
             ranges=RANGES,
             kind=explanation.kind,
-            sheet=explanation.outline(),
+            view=explanation.outline(),
             foils=[explorer.gallery.classes[foil] for foil in browser.foils(explanation)],
             near_misses=browser.near_misses(explanation, _NEAR_MISSES),
             others=[concept for concept in groups if concept.id not in listed],
@@ -101,7 +93,7 @@ async def explanation_page(explorer: Open, question: Asked) -> HTMLResponse:
 
 @router.get("/concepts")
 def concepts_page(explorer: Open, kind: Kind = "groups", number: PageNumber = 1) -> HTMLResponse:
-    concepts = explorer.gallery.catalogue.concepts(kind=kind)
+    concepts = explorer.gallery.store.concepts(kind=kind)
     pages = math.ceil(len(concepts) / _CONCEPTS_A_PAGE)
     number = min(number, pages)
     shown = concepts[(number - 1) * _CONCEPTS_A_PAGE : number * _CONCEPTS_A_PAGE]
@@ -126,6 +118,6 @@ def concept_page(explorer: Open, id: int, kind: Kind = "groups") -> HTMLResponse
         kind=kind,
         concept=explorer.browser.concept(id, kind),
         uses=explorer.browser.uses(id, kind),
-        count=len(explorer.gallery.catalogue.channels(kind)),
+        count=len(explorer.gallery.store.channels(kind)),
         command=explorer.suppress_command(),
     )

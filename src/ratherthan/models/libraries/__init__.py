@@ -6,16 +6,15 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from ratherthan.data.preprocessing import Preprocessing
 from ratherthan.errors import RatherthanError
 from ratherthan.files import read_json
-from ratherthan.images.preprocessing import Preprocessing
+from ratherthan.graph.capture.modules import first_line, input_channels
 from ratherthan.models.libraries import from_timm, from_torchvision, from_transformers
-from ratherthan.models.libraries.names import Names, assumed_names, imagenet_names, is_synset, names_of
+from ratherthan.models.libraries.names import ClassNames, assumed_names, imagenet_names, is_synset, names_of
 from ratherthan.models.libraries.processors import UnmatchedProcessor, processor_file, read_processor
-from ratherthan.models.modules import input_channels
-from ratherthan.models.tracing import first_line
 
-__all__ = ["Names", "UnmatchedProcessor", "assumed_names", "imagenet_names", "is_synset"]
+__all__ = ["ClassNames", "UnmatchedProcessor", "assumed_names", "imagenet_names", "is_synset"]
 
 
 def create_model(name: str, *, outputs: int | None, pretrained: bool) -> nn.Module:
@@ -68,7 +67,7 @@ def own_preprocessing(model: nn.Module) -> Preprocessing | None:
     return read_processor(config.name_or_path, input_channels(model)) if config and config.name_or_path else None
 
 
-def own_names(model: nn.Module, outputs: int) -> Names | None:
+def own_names(model: nn.Module, outputs: int) -> ClassNames | None:
     """The classes and their other names, as the library has them."""
     labels = from_transformers.labels(model) if from_transformers.config_of(model) else from_timm.labels(model, outputs)
     return names_of(labels) if len(labels) == outputs else None

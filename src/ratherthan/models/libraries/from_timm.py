@@ -7,8 +7,8 @@ from typing import Any
 
 from torch import nn
 
+from ratherthan.data.preprocessing import Preprocessing
 from ratherthan.errors import RatherthanError, choices
-from ratherthan.images.preprocessing import Preprocessing
 
 _KEPT = ("input_size", "interpolation", "crop_pct", "crop_mode", "mean", "std", "first_conv", "classifier")
 _WRAPPER = "timm_wrapper"
@@ -43,7 +43,7 @@ def preprocessing(model: nn.Module) -> Preprocessing:
     from timm.models import get_model_input_config
 
     settings, built = settings_of(model), get_model_input_config(_inner(model))
-    steps = resolve_data_config(pretrained_cfg=settings)  # type: ignore[no-untyped-call]
+    steps = resolve_data_config(pretrained_cfg=settings)
     # A model that takes any size may have been trained at another than it was built for. Its folder says so.
     is_stated = not built["fixed_input_size"] and (settings.get("source") or _inner(model) is not model)
     _, height, width = (steps if is_stated else built)["input_size"]

@@ -5,8 +5,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from ratherthan.data.preprocessing import Preprocessing
 from ratherthan.errors import RatherthanError, choices
-from ratherthan.images.preprocessing import Preprocessing
 
 # torchvision lets these two rescale their input only if it also loads their weights.
 _INCEPTIONS = ("inception_v3", "googlenet")

@@ -3,16 +3,16 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from ratherthan.images.labels import loosen
+from ratherthan.data.labels import loosen
 
-Names = tuple[tuple[str, ...], tuple[tuple[str, ...], ...]]
+ClassNames = tuple[tuple[str, ...], tuple[tuple[str, ...], ...]]
 
 
 def is_synset(label: str) -> bool:
     return len(label) == 9 and label[0] == "n" and label[1:].isdecimal()
 
 
-def imagenet_names(subset: str = "imagenet-1k") -> Names:
+def imagenet_names(subset: str = "imagenet-1k") -> ClassNames:
     """A class is called by its first synonym, with its WordNet id if another class has that too."""
     from timm.data.imagenet_info import ImageNetInfo
 
@@ -29,7 +29,7 @@ def imagenet_names(subset: str = "imagenet-1k") -> Names:
     return tuple(classes), tuple(aliases)
 
 
-def assumed_names(outputs: int) -> Names | None:
+def assumed_names(outputs: int) -> ClassNames | None:
     """The classes of the ImageNet set that has so many."""
     if outputs < 1000:
         return None
@@ -39,7 +39,7 @@ def assumed_names(outputs: int) -> Names | None:
     return imagenet_names(subset) if subset else None
 
 
-def names_of(labels: Sequence[str]) -> Names:
+def names_of(labels: Sequence[str]) -> ClassNames:
     """The labels as they are, except that ImageNet's in ImageNet's order get its short names and synonyms."""
     # Models that were ported from TensorFlow have a class "background" before ImageNet's.
     start = int(len(labels) == 1001)

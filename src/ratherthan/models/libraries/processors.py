@@ -14,9 +14,9 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from ratherthan.data.preprocessing import Preprocessing
 from ratherthan.errors import RatherthanError
-from ratherthan.images.preprocessing import Preprocessing
-from ratherthan.models.tracing import first_line
+from ratherthan.graph.capture.modules import first_line
 
 # A photo in, the model's input `(C, H, W)` out.
 Processor = Callable[[Image.Image], Tensor]

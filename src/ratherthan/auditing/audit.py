@@ -1,0 +1,55 @@
+"""`audit` finds what a model relies on across a gallery."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from ratherthan.api.gallery import GalleryLike, open_current
+from ratherthan.auditing.findings import audit_gallery
+from ratherthan.auditing.page import audit_page
+from ratherthan.auditing.result import Findings
+from ratherthan.auditing.text import audit_text
+from ratherthan.errors import RatherthanError
+from ratherthan.files import check_output, write_atomically, write_json
+from ratherthan.terminal import printable
+
+_DATA, _PAGE = "audit.json", "report.html"
+
+
+@dataclass(frozen=True, repr=False)
+class Audit(Findings):
+    """Prints as the command's summary. `report` is the page, if one was written."""
+
+    report: Path | None
+
+    def __str__(self) -> str:
+        return audit_text(self) + (printable(f"\nReport: {self.report}") if self.report else "")
+
+    def __repr__(self) -> str:
+        return f"<Audit of {self.model}: {len(self.pairs)} pairs, {self.scores.images} images>"
+
+
+def audit(
+    gallery: GalleryLike,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    pairs: Iterable[tuple[str | int, str | int]] = (),
+    top: int = 3,
+    sample: int = 64,
+    seed: int = 0,
+    overwrite: bool = False,
+) -> Audit:
+    """Audit those `pairs` of classes and the `top` most confused ones. `out` gets report.html and audit.json."""
+    opened, folder, asked = open_current(gallery), None if out is None else Path(out).expanduser(), list(pairs)
+    if any(not isinstance(pair, tuple | list) or len(pair) != 2 for pair in asked):
+        raise RatherthanError('Give pairs as a list of two classes each, such as [("teapot", "vase")].')
+    numbers = [(opened.class_number(fact), opened.class_number(foil)) for fact, foil in asked]
+    if folder is not None:
+        check_output(folder, marker=_DATA, overwrite=overwrite)
+    findings = audit_gallery(opened.store, numbers, top=top, sample=sample, seed=seed)
+    if folder is not None:
+        page = audit_page(opened.store, findings)
+        write_json(folder / _DATA, findings.to_dict())
+        write_atomically(folder / _PAGE, page.encode())
+    return Audit(**vars(findings), report=folder and folder / _PAGE)

@@ -1,0 +1,52 @@
+"""Where in the frame a concept lies, and the flags that follow from that and from its name."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ratherthan.auditing.result import Flag, Place
+from ratherthan.concepts.names import Concept
+from ratherthan.concepts.naming.vocabulary import built_in_terms
+
+# Photos centre their subject, so a concept that is as dense at the edge as anywhere is not on the subject.
+AT_EDGE = 1.0
+# The subject itself is at the same place in every photo, which is no cause for a flag.
+SAMENESS, CENTRED = 0.75, 0.6
+_FEWEST_IMAGES = 4
+_BY_KIND: dict[str, Flag] = {"backgrounds": "background", "artefacts": "artefact"}
+
+
+def find_place(maps: Tensor) -> Place | None:
+    """From a concept's presence `(images, rows, columns)`, in the half of the images that show it most."""
+    maps = maps.clamp(min=0).double()
+    totals = maps.sum((1, 2))
+    shown = (totals > 0) & (totals >= totals.median())
+    _, rows, columns = maps.shape
+    if shown.sum() < _FEWEST_IMAGES or min(rows, columns) < 3:
+        return None
+    shares = maps[shown] / totals[shown, None, None]
+    mean = shares.mean(0)
+    edge = torch.ones(rows, columns, dtype=torch.bool)
+    down, across = max(1, rows // 7), max(1, columns // 7)
+    edge[down:-down, across:-across] = False
+    excess = shares.flatten(1) - 1 / (rows * columns)
+    blob = torch.outer(*(torch.linspace(-1.5, 1.5, size).square().div(-2).exp() for size in (rows, columns))).flatten()
+    return Place(
+        map=tuple(map(tuple, mean.tolist())),
+        at_edge=float(mean[edge].mean() / mean.mean()),
+        sameness=float(functional.cosine_similarity(excess, excess.sum(0) - excess).mean()),
+        centred=float(functional.cosine_similarity(excess.mean(0), blob - blob.mean(), dim=0)),
+    )
+
+
+def flags(concept: Concept, place: Place | None) -> tuple[Flag, ...]:
+    term = built_in_terms().get(concept.name.text) if concept.name else None
+    found: dict[Flag, bool] = {
+        "background": place is not None and place.at_edge >= AT_EDGE,
+        "fixed_place": place is not None and place.sameness >= SAMENESS and place.centred < CENTRED,
+        "artefact": False,
+        "spurious": concept.spurious,
+    }
+    if term and term.kind in _BY_KIND:
+        found[_BY_KIND[term.kind]] = True
+    return tuple(flag for flag, holds in found.items() if holds)

@@ -1,0 +1,1 @@
+"""Automatic names, from an image-text model and a vocabulary."""

@@ -1,0 +1,168 @@
+"""From an image to a model's input, the same way at every step.
+
+*Pixels* are an image as the model sees it, `(C, H, W)`: uint8 before normalising, or a float tensor that
+the user has already preprocessed.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any, Self
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from ratherthan.data.decode import open_image
+from ratherthan.errors import RatherthanError
+
+ImageLike = str | PathLike[str] | bytes | Image.Image | Tensor
+
+_LONGEST_SIDE = 8192
+
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """Resize the shorter side to `resize` (with `stretch`, both sides), crop the centre, and normalise.
+
+    With `border`, a colour, it is the longer side that is resized, and that colour fills the rest of the frame.
+    With `bgr`, the model takes blue first, and `mean` and `std` are in its order.
+
+    `known` is false for a model that was only ever given ready tensors: `mean` and `std` then serve to show
+    those tensors, and photos are refused.
+    """
+
+    size: tuple[int, int] = (224, 224)
+    resize: int = 256
+    stretch: bool = False
+    mean: tuple[float, ...] = IMAGENET_MEAN
+    std: tuple[float, ...] = IMAGENET_STD
+    interpolation: str = "bilinear"
+    known: bool = True
+    border: tuple[int, ...] | None = None
+    bgr: bool = False
+    bits: int | None = None  # How many the values of 16-bit files use.
+
+    def __post_init__(self) -> None:
+        if len(self.mean) != len(self.std) or min(self.std) <= 0 or not np.isfinite([self.mean, self.std]).all():
+            raise RatherthanError("Give --mean and --std one value a channel, and a positive --std.")
+        if self.bits not in (None, *range(8, 17)):
+            raise RatherthanError("Give --bits a number from 8 to 16.")
+        if min(self.size) < 1 or self.resize < min(self.size):
+            raise RatherthanError("Give a positive --size, and a --resize at least as large.")
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> Self:
+        fields: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in content.items()}
+        return cls(**fields)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return (len(self.mean), *self.size)
+
+    def __str__(self) -> str:
+        height, width = self.size
+        fit = f"{'stretched' if self.stretch else 'resized'} to {self.resize}"
+        frame = f"{'padded' if self.border else 'cropped'} to {height}×{width}{', blue first' if self.bgr else ''}"
+        depth = f", {self.bits}-bit" if self.bits else ""
+        return f"{fit}, {frame}, mean {list(self.mean)}, std {list(self.std)}{depth}"
+
+    def pixels(self, image: ImageLike) -> Tensor:
+        if isinstance(image, Tensor) and image.is_floating_point():
+            return self._checked(image)
+        if not self.known:
+            raise RatherthanError(
+                "This model was given preprocessed tensors, so its preprocessing is unknown. "
+                "Pass a tensor, or index again with size=, mean= and std=."
+            )
+        if isinstance(image, Tensor):
+            if image.dtype != torch.uint8 or image.ndim != 3 or len(image) > 4:
+                raise RatherthanError("Give an image tensor as float or uint8, with the shape (C, H, W).")
+            image = Image.fromarray(image.permute(1, 2, 0).squeeze(2).cpu().numpy())
+        fitted = self._fitted(open_image(image, at_least=max(self.resize, *self.size), bits=self.bits))
+        array = np.array(fitted if len(self.mean) == 3 else fitted.convert("L"))
+        return torch.from_numpy(np.atleast_3d(array)).permute(2, 0, 1)
+
+    def _checked(self, image: Tensor) -> Tensor:
+        if image.shape != self.shape:
+            raise RatherthanError(
+                f"A float tensor is taken as preprocessed and must have the shape {self.shape}, not "
+                f"{tuple(image.shape)}. Resize it, or pass a path or a PIL image."
+            )
+        if not image.isfinite().all():
+            raise RatherthanError("The image tensor holds NaN or infinity. Check its preprocessing.")
+        return image.detach().to("cpu", torch.float32)
+
+    def _fitted(self, image: Image.Image) -> Image.Image:
+        height, width = self.size
+        resample = Image.Resampling[self.interpolation.upper()]
+        if self.border:
+            return self._padded(image, resample, self.border * (3 // len(self.border)))
+        if self.stretch:
+            scaled = [self.resize * side // min(self.size) for side in (width, height)]
+        elif height == width:
+            scaled = [self.resize * side // min(image.size) for side in image.size]
+        else:
+            scale = max(width / image.width, height / image.height) * self.resize / min(self.size)
+            scaled = [round(scale * side) for side in image.size]
+        left, top = round((scaled[0] - width) / 2), round((scaled[1] - height) / 2)
+        if max(scaled) <= _LONGEST_SIDE:
+            # In two steps, as torchvision and timm do it, since one step rounds differently.
+            return image.resize((scaled[0], scaled[1]), resample).crop((left, top, left + width, top + height))
+        # Of a long strip, only the part that is kept is resampled: all of it could fill the memory.
+        box = (
+            left * image.width / scaled[0],
+            top * image.height / scaled[1],
+            (left + width) * image.width / scaled[0],
+            (top + height) * image.height / scaled[1],
+        )
+        return image.resize((width, height), resample, box=box)
+
+    def _padded(self, image: Image.Image, resample: Image.Resampling, colour: tuple[int, ...]) -> Image.Image:
+        height, width = self.size
+        scale = min(width / image.width, height / image.height) * self.resize / min(self.size)
+        across, down = (max(1, round(scale * side)) for side in image.size)
+        frame = Image.new("RGB", (width, height), colour)
+        frame.paste(image.resize((across, down), resample), ((width - across) // 2, (height - down) // 2))
+        return frame
+
+    def _reordered(self, values: Tensor) -> Tensor:
+        """From red first to the model's order of channels, or back."""
+        return values.flip(-3) if self.bgr else values
+
+    def _statistics(self, device: torch.device) -> tuple[Tensor, Tensor]:
+        mean, std = torch.tensor([self.mean, self.std], device=device)[:, :, None, None]
+        return mean, std
+
+    def normalise(self, unit: Tensor) -> Tensor:
+        """Values in [0, 1], `(..., C, H, W)`, as the model takes them."""
+        mean, std = self._statistics(unit.device)
+        return (self._reordered(unit) - mean).div_(std)
+
+    def inputs(self, pixels: Sequence[Tensor], device: torch.device | str = "cpu") -> Tensor:
+        """The model's input batch, `(N, C, H, W)`. Bytes are normalised on the device, being less to move."""
+        if len({one.dtype for one in pixels}) > 1:
+            return torch.cat([self.inputs([one], device) for one in pixels])
+        batch = torch.stack([one.permute(1, 2, 0) for one in pixels]).permute(0, 3, 1, 2)
+        if torch.device(device).type == "cuda":
+            batch = batch.pin_memory().to(device, non_blocking=True)
+        batch = batch.to(device)
+        return batch if batch.is_floating_point() else self.normalise(batch / 255)
+
+    def unit(self, pixels: Tensor) -> Tensor:
+        """The pixels on a scale of 0 to 1."""
+        if not pixels.is_floating_point():
+            return pixels / 255
+        mean, std = self._statistics(pixels.device)
+        return self._reordered(pixels * std + mean)
+
+    def picture(self, pixels: Tensor) -> Image.Image:
+        """What the model sees, for a person to look at."""
+        if pixels.is_floating_point():
+            pixels = self.unit(pixels).clamp(0, 1).mul(255).round().byte()
+        colours = pixels[:3] if len(pixels) >= 3 else pixels[:1].expand(3, -1, -1)
+        return Image.fromarray(colours.permute(1, 2, 0).contiguous().numpy())

@@ -1,0 +1,1 @@
+"""A model as a checked list of operators: capturing it, cutting it at a layer, and running it."""

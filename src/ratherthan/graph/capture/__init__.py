@@ -1,0 +1,1 @@
+"""From a user's module or exported program to a graph."""

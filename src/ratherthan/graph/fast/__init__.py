@@ -1,0 +1,1 @@
+"""Faster ways to run the same graph in float32."""

@@ -1,0 +1,85 @@
+"""Faster ways to run the same graph in float32."""
+
+import platform
+from dataclasses import replace
+from typing import Any, Literal, cast
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ratherthan.graph.graph import Batch, Graph, Node
+
+# oneDNN picks the widest vector instructions on every x86 maker's processors; the default BLAS does not.
+HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine().lower() in ("x86_64", "amd64")
+
+
+def onednn_linear(
+    x: Tensor, weight: Tensor, bias: Tensor | None = None, *, then: Literal["none", "relu", "gelu"] = "none"
+) -> Tensor:
+    """A dense layer and its activation in one pass. GELU is the tanh approximation."""
+    algorithm = "tanh" if then == "gelu" else ""
+    return cast(Tensor, torch.ops.mkldnn._linear_pointwise(x, weight, bias, then, [], algorithm))
+
+
+def packed(weight: Tensor) -> Tensor:
+    """The weight in the layout that `onednn_linear` would otherwise make at every call."""
+    return cast(Tensor, torch.ops.mkldnn._reorder_linear_weight(weight, 256))
+
+
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if HAS_ONEDNN and x.is_cpu and x.dtype == torch.float32 and x.numel() * len(weight) > 2**20:
+        return onednn_linear(x.contiguous(), weight, bias)
+    return functional.linear(x, weight, bias)
+
+
+class _Dense(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.weight = weight
+        return _product(x, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return _product(gradient, ctx.weight.T, None), None, None
+
+
+def dense(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`functional.linear` with a fixed weight and bias."""
+    result: Tensor = (_Dense.apply if input.requires_grad else _product)(input, weight, bias)
+    return result
+
+
+def _dense_convolution(input: Tensor, weight: Tensor, bias: Tensor | None = None, **_: Any) -> Tensor:
+    return dense(input.flatten(1), weight.flatten(1), bias)[:, :, None, None]
+
+
+def is_dense(node: Node, graph: Graph) -> bool:
+    """Whether the node is a dense layer on the whole image, even if it is written as a convolution."""
+    if node.shape is None or node.shape[0] != Batch():
+        return False
+    if node.kind == "linear":
+        return all(size == 1 for size in node.shape[1:-1])
+    weight, source = graph.weights.get(node.ref("weight") or ""), graph.by_name.get(node.ref("input") or "")
+    return (
+        node.kind == "conv2d"
+        and node.shape[2:] == (1, 1)
+        and weight is not None
+        and source is not None
+        and (source.shape or ())[1:] == weight.shape[1:]
+    )
+
+
+def tuned(graph: Graph) -> Graph:
+    """The graph with faster dense layers and channels-last convolutions. Gradients still reach its input."""
+    nodes, weights = [], dict(graph.weights)
+    for node in graph.nodes:
+        if node.kind in ("linear", "conv2d") and all(name in weights for name in node.refs[1:]):
+            name = node.args["weight"].name
+            if node.kind == "linear" or is_dense(node, graph):
+                weights[name] = weights[name].contiguous()
+                node = replace(node, call=dense if node.kind == "linear" else _dense_convolution)
+            else:
+                weights[name] = weights[name].contiguous(memory_format=torch.channels_last)
+        nodes.append(node)
+    return replace(graph, nodes=tuple(nodes), weights=weights)

@@ -1,0 +1,119 @@
+"""A model cut at its concept layer into a trunk and a head."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from ratherthan.errors import RatherthanError
+from ratherthan.graph.branches import with_layer
+from ratherthan.graph.devices import full_precision, recording
+from ratherthan.graph.fast.dense import tuned
+from ratherthan.graph.fast.forward import Forward
+from ratherthan.graph.folding import fold
+from ratherthan.graph.graph import INPUT, Batch, Graph
+from ratherthan.graph.layers import Layer, default_layer, embedding_layer, find_layer
+from ratherthan.graph.operators import ACTIVATIONS, JOINT, MAX_POOLS, MEAN_POOLS, RECTIFIERS
+
+
+@dataclass(frozen=True)
+class State:
+    """All that the head needs of N images.
+
+    `activation` is the concept layer, `(N, positions, channels)`. `bypass` holds the values that go round
+    the layer, and is empty if it cuts the graph.
+    """
+
+    activation: Tensor
+    bypass: tuple[Tensor, ...] = ()
+
+    def take(self, images: list[int]) -> "State":
+        """A copy of those images' state."""
+        count = len(self.activation)
+        bypass = (value.unflatten(0, (count, -1))[images].flatten(0, 1) for value in self.bypass)
+        return State(self.activation[images], tuple(bypass))
+
+
+class Split:
+    """`trunk` takes images to the concept layer, and `head` takes that to the logits and the embedding."""
+
+    def __init__(self, graph: Graph, layer: str | None, device: torch.device, *, raw_layer: bool = False):
+        """With `raw_layer`, a batch norm after the concept layer is not folded into it."""
+        chosen = default_layer(graph) if layer is None else find_layer(graph, layer)
+        graph = fold(with_layer(graph, chosen), keep=[chosen.node] if raw_layer else [])
+        self.graph = tuned(graph).to(device)
+        self.layer: Layer = chosen if chosen.members else find_layer(self.graph, chosen.name)
+        self.embedding: Layer = embedding_layer(self.graph)
+        self.device = device
+        after = self.graph.downstream([self.layer.node]) - {self.layer.node}
+        used = [name for node in self.graph.nodes if node.name in after for name in self.graph.sources(node)]
+        earlier = [name for name in (*used, self.embedding.node) if name not in after]
+        self.frontier = tuple(dict.fromkeys([self.layer.node, *earlier]))
+        for name in set(self.frontier) - {INPUT}:
+            if not isinstance((self.graph.by_name[name].shape or (0,))[0], Batch):
+                raise RatherthanError(
+                    f"The model cannot be cut at {chosen.name!r}. Choose a layer from `ratherthan layers`."
+                )
+        self.head = self.graph.between(self.frontier, [*self.graph.outputs, self.embedding.node])
+
+    @property
+    def has_bypass(self) -> bool:
+        return len(self.frontier) > 1
+
+    @cached_property
+    def _trunk(self) -> Forward:
+        return Forward(self.graph.between([INPUT], self.frontier))
+
+    def trunk(self, inputs: Tensor) -> State:
+        """The state of a preprocessed batch `(N, C, H, W)`."""
+        with full_precision(self.device):
+            activation, *bypass = self._trunk(inputs.to(self.device, torch.float32))
+        return State(self.layer.flat(activation).contiguous(), tuple(bypass))
+
+    @torch.no_grad()
+    def finish(self, state: State) -> tuple[Tensor, Tensor]:
+        """The logits `(N, classes)` and the embeddings `(N, size)`."""
+        with full_precision(self.device):
+            logits, embedding = self.head(self.layer.native(state.activation.to(self.device)), *state.bypass)
+        return logits, self.embedding.flat(embedding).flatten(1)
+
+    @cached_property
+    def _to_logits(self) -> Graph:
+        return self.graph.between(self.frontier, self.graph.outputs)
+
+    @torch.no_grad()
+    def logits(self, state: State) -> Tensor:
+        with full_precision(self.device):
+            return self._to_logits(self.layer.native(state.activation), *state.bypass)[0]
+
+    def gradient(self, state: State, score: Callable[[Tensor], Tensor]) -> Tensor:
+        """The gradient of the sum of `score(logits)` by the activation, `(N, positions, channels)`."""
+        with recording(self.device):
+            activation, *bypass = (value.detach().clone() for value in (state.activation, *state.bypass))
+            (logits,) = self._to_logits(self.layer.native(activation.requires_grad_()), *bypass)
+            return torch.autograd.grad(score(logits).sum(), activation)[0]
+
+    @cached_property
+    def _nonlinearity(self) -> Graph:
+        name = self.layer.node
+        while (user := self.graph.only_user(name)) and user.kind in ACTIVATIONS | {"batch_norm"}:
+            name = user.name
+        return self.graph.between([self.layer.node], [name])
+
+    @property
+    def is_rectified(self) -> bool:
+        """Whether a channel's response is a presence, as after a ReLU, and not a signed direction."""
+        return self._rectifies(self._nonlinearity.outputs[0])
+
+    def _rectifies(self, name: str) -> bool:
+        node = self.graph.by_name.get(name)
+        if node is not None and node.kind in MAX_POOLS | MEAN_POOLS | {JOINT}:
+            return all(map(self._rectifies, node.refs))
+        return node is not None and node.kind in RECTIFIERS
+
+    @torch.no_grad()
+    def response(self, activation: Tensor) -> Tensor:
+        """The activation after the nonlinearity that follows the layer, `(N, positions, channels)`."""
+        return self.layer.flat(self._nonlinearity(self.layer.native(activation.to(self.device)))[0])

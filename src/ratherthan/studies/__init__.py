@@ -1,1 +1,0 @@
-"""Studies of a whole gallery, as plain data."""

@@ -1,0 +1,1 @@
+"""Fitting a new head, and training a graph's weights."""

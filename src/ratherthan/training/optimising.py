@@ -1,0 +1,150 @@
+"""Fitting some of a graph's weights: a new last layer by logistic regression, and any by Adam."""
+
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ratherthan.data.batches import chunks
+from ratherthan.graph.graph import CONSTANT, Graph
+from ratherthan.terminal import progress
+
+_PENALTIES = (1.0, 0.1, 0.01, 0.001)
+_BATCH = 32
+_SMALLEST_GAIN = 0.002
+
+
+@dataclass(frozen=True)
+class Pace:
+    """Adam's first `rate` grows by `boldness` after an epoch that gains, and shrinks by it after one that does not.
+
+    Training stops after `patience` of those in a row.
+    """
+
+    rate: float
+    patience: int
+    boldness: float = 1.0
+
+
+# A pretrained network bears a tenth of the rate that one trained from scratch needs, so the rate has to find itself.
+DENSE_LAYERS, ALL_LAYERS = Pace(1e-5, 2), Pace(1e-4, 4, 1.6)
+
+
+@dataclass(frozen=True)
+class LabelledInputs:
+    """`inputs(positions)` gives the graph's inputs for those examples; `labels` is `(N,)`."""
+
+    inputs: Callable[[Sequence[int]], Sequence[Tensor]]
+    labels: Tensor
+
+    def outputs(self, graph: Graph) -> list[Tensor]:
+        with torch.no_grad():
+            parts = [graph(*self.inputs(batch)) for batch in chunks(range(len(self.labels)), _BATCH)]
+        return [torch.cat(column) for column in zip(*parts, strict=True)]
+
+
+def _balanced_loss(logits: Tensor, labels: Tensor, of_all: Tensor) -> Tensor:
+    """Cross-entropy in which every class counts the same, however many images it has."""
+    counts = torch.bincount(of_all, minlength=logits.shape[1]).clamp(min=1)
+    return functional.cross_entropy(logits, labels.to(logits.device), weight=1 / counts.to(logits))
+
+
+def fit_last_layer(
+    train: tuple[Tensor, Tensor],
+    validation: tuple[Tensor, Tensor],
+    classes: int,
+    *,
+    bias: bool = True,
+    start: tuple[Tensor, Tensor] | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Weight and bias for `(features, labels)`. The penalty is relaxed until validation stops gaining.
+
+    It is on the distance from the weight of `start`, or else from zero.
+    """
+    features, labels = train
+    first, first_offset = start or (features.new_zeros(classes, features.shape[1]), features.new_zeros(classes))
+    given = features @ first.T + first_offset
+    centre = features.mean(0) * bias
+    scale = (features - centre).square().mean().sqrt().clamp(min=1e-12)
+    standard = (features - centre) / scale
+    weight, offset = (features.new_zeros(classes, *rest, requires_grad=True) for rest in (features.shape[1:], ()))
+    best = (float("inf"), weight, offset)
+    for penalty in _PENALTIES:
+        optimiser = torch.optim.LBFGS([weight, offset], max_iter=100, history_size=10, line_search_fn="strong_wolfe")
+
+        def objective(penalty: float = penalty) -> Tensor:
+            weight.grad = offset.grad = None
+            logits = given + standard @ weight.T + offset * bias
+            loss = _balanced_loss(logits, labels, labels) + penalty * weight.square().sum()
+            loss.backward()
+            return loss.detach()
+
+        optimiser.step(objective)
+        change = weight.detach() / scale
+        plain, shift = first + change, first_offset + offset.detach() - change @ centre
+        loss = float(_balanced_loss(validation[0] @ plain.T + shift, validation[1], validation[1]))
+        if loss > best[0] - _SMALLEST_GAIN:
+            break
+        best = (loss, plain, shift)
+    return best[1], best[2]
+
+
+def trainable(graph: Graph) -> list[str]:
+    """The graph's learned weights, which leaves out constants and batch norm's running statistics."""
+    statistics = {node.ref(key) for node in graph.nodes for key in ("running_mean", "running_var")}
+    return [
+        name
+        for name, weight in graph.weights.items()
+        if weight.is_floating_point() and graph.users[name] and name not in statistics and not name.startswith(CONSTANT)
+    ]
+
+
+def train(
+    graph: Graph,
+    names: Collection[str],
+    examples: LabelledInputs,
+    validation: LabelledInputs,
+    *,
+    pace: Pace,
+    epochs: int,
+    seed: int,
+    masks: Mapping[str, Tensor],
+    must_move: bool = False,
+) -> tuple[dict[str, Tensor], int]:
+    """The named weights at the epoch with the best validation loss, and that epoch (0: before training).
+
+    An entry whose mask is 0 does not move. With `must_move`, the weights from before training do not compete.
+    """
+
+    def validation_loss(graph: Graph) -> float:
+        return float(_balanced_loss(validation.outputs(graph)[0], validation.labels, validation.labels))
+
+    best, best_epoch = {name: graph.weights[name] for name in names}, 0
+    best_loss = math.inf if must_move or not epochs else validation_loss(graph)
+    if not epochs or best_loss <= _SMALLEST_GAIN:
+        return best, best_epoch
+    live = {name: weight.clone().requires_grad_() for name, weight in best.items()}
+    for name in live.keys() & masks.keys():
+        live[name].register_hook(masks[name].mul)
+    graph = replace(graph, weights={**graph.weights, **live})
+    optimiser = torch.optim.Adam(live.values(), lr=pace.rate, fused=True)
+    random = torch.Generator().manual_seed(seed)
+    for epoch in range(1, epochs + 1):
+        order = torch.randperm(len(examples.labels), generator=random).tolist()
+        with progress(f"Training, epoch {epoch}", len(order)) as advance:
+            for batch in chunks(order, _BATCH):
+                logits = graph(*examples.inputs(batch))[0]
+                _balanced_loss(logits, examples.labels[list(batch)], examples.labels).backward()
+                optimiser.step()
+                optimiser.zero_grad()
+                advance(len(batch))
+        if (loss := validation_loss(graph)) < best_loss - _SMALLEST_GAIN:
+            best_loss, best_epoch = loss, epoch
+            best = {name: weight.detach().clone() for name, weight in live.items()}
+        elif epoch - best_epoch >= pace.patience:
+            break
+        optimiser.param_groups[0]["lr"] *= pace.boldness ** (1 if epoch == best_epoch else -1)
+    return best, best_epoch

@@ -1,0 +1,169 @@
+"""Training a classifier's head on images: its last layer by logistic regression, then more of it by Adam."""
+
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from ratherthan.data.batches import decoded
+from ratherthan.errors import RatherthanError
+from ratherthan.graph.capture.tracing import TWO_CLASSES
+from ratherthan.graph.devices import full_precision, is_out_of_memory
+from ratherthan.graph.fast.dense import is_dense, tuned
+from ratherthan.graph.graph import Graph, Node
+from ratherthan.graph.layers import embedding_layer
+from ratherthan.models.classifier import Classifier
+from ratherthan.models.scores import Scores
+from ratherthan.training.features import Pixels, Splits, cached_features
+from ratherthan.training.optimising import ALL_LAYERS, DENSE_LAYERS, LabelledInputs, fit_last_layer, train, trainable
+
+
+@dataclass(frozen=True)
+class TrainingRecipe:
+    """`masks` holds, for some weights, a factor of 0 for each entry that is zero and has to stay so.
+
+    The `layers` "best" are all of them, if that validates better than the fitted last layer alone.
+    """
+
+    layers: Literal["head", "all", "best"]
+    epochs: int
+    seed: int
+    device: torch.device
+    masks: Mapping[str, Tensor] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.epochs < 0:
+            raise RatherthanError("Give --epochs a number of 0 or more.")
+
+
+@dataclass(frozen=True)
+class Training:
+    """What fine-tuning achieved. `test` is there if the images had a test split."""
+
+    validation: Scores
+    test: Scores | None
+    epoch: int
+
+    def __str__(self) -> str:
+        parts = {"Validation": self.validation, "Test": self.test}
+        lines = [f"{name} accuracy: {s.accuracy:.1%} of {s.images} images" for name, s in parts.items() if s]
+        return "\n".join([*lines, str(self.test or self.validation)])
+
+
+def last_layers(graph: Graph) -> list[Node]:
+    """The layers that give the logits: one, or two that are averaged."""
+    weighted = [node for node in graph.nodes if node.kind in ("linear", "conv2d") and node.name != TWO_CLASSES]
+    names = {node.name for node in weighted}
+    last = [node for node in weighted if graph.downstream([node.name]) & names == {node.name}]
+    if not last or not all(node.args["weight"].name in graph.weights for node in last):
+        raise RatherthanError("This model does not end in a layer that can be replaced. End it with nn.Linear.")
+    return last
+
+
+def _classifier_inputs(graph: Graph) -> list[str]:
+    """Where the features end and the dense layers begin."""
+    after = graph.downstream([embedding_layer(graph).node])
+    dense = [node for node in graph.nodes if node.name in after and is_dense(node, graph)]
+    inside = graph.downstream(node.name for node in (*dense, *last_layers(graph)))
+    used = (name for node in graph.nodes if node.name in inside for name in graph.sources(node))
+    return list(dict.fromkeys(name for name in used if name not in inside))
+
+
+@contextmanager
+def _within_memory() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if is_out_of_memory(error):
+            raise RatherthanError("Training does not fit on the GPU. Use --device cpu.") from error
+        raise
+
+
+@_within_memory()
+def retrain(
+    model: Classifier, pixels: Pixels, labels: Tensor, split: Callable[[list[int]], Splits], recipe: TrainingRecipe
+) -> tuple[Classifier, Training]:
+    """Fit the last layer, then train the dense layers (or all layers) from there.
+
+    `labels` is `(N,)`, and `split` divides the positions of the readable images. If they cover only some of the
+    model's classes, nothing changes but those classes' rows of the last layer.
+    """
+    cut, device, all_layers = _classifier_inputs(model.graph), recipe.device, recipe.layers != "head"
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, full_precision(device):
+        features, readable = cached_features(model, pixels, len(labels), cut, Path(scratch), device)
+        splits = split(readable)
+
+        def cached(part: list[int]) -> LabelledInputs:
+            return LabelledInputs(
+                lambda batch: [f[[part[i] for i in batch]].to(device) for f in features], labels[part]
+            )
+
+        def from_pixels(part: list[int]) -> LabelledInputs:
+            def inputs(batch: Sequence[int]) -> list[Tensor]:
+                (found,) = decoded(pixels, [[part[i] for i in batch]])
+                if broken := [item for item in found if isinstance(item, Exception)]:
+                    raise broken[0]
+                return [model.preprocessing.inputs([one for one in found if isinstance(one, Tensor)], device)]
+
+            return LabelledInputs(inputs, labels[part])
+
+        masks = {name: mask.to(device) for name, mask in recipe.masks.items()}
+        graph = _fitted(model.graph.to(device), cut, cached(splits.train), cached(splits.validation), masks)
+        part = graph if all_layers else graph.between(cut, graph.outputs)
+        training, validation, test = map(from_pixels if all_layers else cached, splits)
+        weights, epoch = train(
+            part,
+            trainable(part),
+            training,
+            validation,
+            pace=ALL_LAYERS if all_layers else DENSE_LAYERS,
+            epochs=recipe.epochs if len(training.labels.unique()) == len(model.classes) else 0,
+            seed=recipe.seed,
+            masks=masks,
+            must_move=recipe.layers == "all",
+        )
+        part = tuned(replace(part, weights={**part.weights, **weights}))
+
+        def scores(examples: LabelledInputs) -> Scores:
+            return Scores.count(model.classes, examples.labels, examples.outputs(part)[0].argmax(1).cpu())
+
+        outcome = Training(scores(validation), scores(test) if splits.test else None, epoch)
+    trained = replace(graph, weights={**graph.weights, **weights}).to(torch.device("cpu"))
+    return replace(model, graph=trained), outcome
+
+
+def _fitted(
+    graph: Graph, cut: Sequence[str], training: LabelledInputs, validation: LabelledInputs, masks: Mapping[str, Tensor]
+) -> Graph:
+    """The graph with its last layers fitted afresh, or corrected in the rows of the classes that there are."""
+    weights, held = dict(graph.weights), training.labels.unique()
+    for node in last_layers(graph):
+        before, name, bias = tuned(graph.between(cut, node.refs[:1])), node.args["weight"].name, node.ref("bias")
+        old, is_partial = weights[name], len(held) < len(weights[name])
+        count, width = old.shape[:2]
+        keep = masks.get(name, old.new_ones(1, width)).flatten(1)[0]
+        # A last convolution that is pooled afterwards acts on the mean over positions.
+        train_set, validation_set = (
+            (
+                examples.outputs(before)[0].reshape(len(examples.labels), width, -1).mean(2) * keep,
+                torch.searchsorted(held, examples.labels),
+            )
+            for examples in (training, validation)
+        )
+        kernel = old.reshape(count, width, -1)
+        offsets = old.new_zeros(count) if bias is None else weights[bias]
+        start = (kernel[held].sum(2), offsets[held]) if is_partial else None
+        weight, offset = fit_last_layer(train_set, validation_set, len(held), bias=bias is not None, start=start)
+        if count == 1:  # One logit z stands for the two classes' (−z, z).
+            weight, offset = weight.diff(dim=0) / 2, offset.diff() / 2
+        rows = (held if is_partial else torch.arange(count)).to(old.device)
+        spread = (weight[..., None] / kernel.shape[2]).expand(-1, -1, kernel.shape[2])
+        weights[name] = kernel.index_copy(0, rows, spread).reshape(old.shape)
+        if bias is not None:
+            weights[bias] = offsets.index_copy(0, rows, offset)
+    return replace(graph, weights=weights)
