@@ -1,8 +1,13 @@
 """Jobs for child processes that are then killed. They fork from one server, and so start at once."""
 
 import multiprocessing
+import os
+import signal
 import time
+from itertools import count
+from pathlib import Path
 
+import lance
 import torch
 
 import ratherthan
@@ -15,6 +20,27 @@ context.set_forkserver_preload(["ratherthan.api.finetuning", "ratherthan.api.ind
 def index(model, images, out):
     writing._FRAGMENT_BYTES = 1  # A commit for every batch.
     ratherthan.index(model, images, out=out, names=False, batch_size=4)
+
+
+def index_until(step, model, images, out):
+    """Kills itself at that step. There is one before and one after each change of a JSON file or a column."""
+    steps = count()
+
+    def die_if_due():
+        if next(steps) == step:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def watched(write):
+        def call(*arguments):
+            die_if_due()
+            write(*arguments)
+            die_if_due()
+
+        return call
+
+    for owner, name in ((Path, "replace"), (lance.LanceDataset, "add_columns"), (writing, "fill_column")):
+        setattr(owner, name, watched(getattr(owner, name)))
+    index(model, images, out)
 
 
 def finetune(model, images, out):

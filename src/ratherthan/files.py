@@ -85,7 +85,10 @@ def read_json(path: Path) -> Any:
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:
     """A manifest, unless a later release wrote it."""
-    content = read_json(path)
+    return check_version(path, read_json(path), newest)
+
+
+def check_version(path: Path, content: Any, newest: int) -> dict[str, Any]:
     version = content.get("format") if isinstance(content, dict) else None
     if not isinstance(version, int):
         raise RatherthanError(f"{path} states no format version. Restore it from a copy.")

@@ -44,7 +44,7 @@ def test_the_gallery_equals_that_of_one_process(cluster, model_folder, image_fol
     assert (tmp_path / "died").exists() == dies
     ours, theirs, every = found.store.table, gallery.store.table, range(33)
     assert ours.indices.tolist() == list(every)
-    for column in ("key", "path", "label", "prediction", "pixels", "thumbnail"):
+    for column in ("key", "id", "path", "label", "prediction", "pixels", "thumbnail"):
         assert ours.read(column, every) == theirs.read(column, every)
     torch.testing.assert_close(ours.relevance(every), theirs.relevance(every), atol=1e-5, rtol=1e-4)
     assert [why.sentence for why in found.explain_many(every)] == [why.sentence for why in gallery.explain_many(every)]

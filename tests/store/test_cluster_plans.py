@@ -5,7 +5,8 @@ from unittest import mock
 import pytest
 
 from ratherthan import RatherthanError
-from ratherthan.store.cluster import Workers, connected, plan_workers
+from ratherthan.store.cluster import Workers, connected, pack_entries, plan_workers, unpack_entries
+from ratherthan.store.records import Entry
 
 HEAD = {"memory": 1e9}
 MIXED = [HEAD, {"CPU": 0, "GPU": 1}, {"CPU": 8, "GPU": 2}, {"CPU": 16}]
@@ -39,6 +40,11 @@ def test_only_workers_that_can_be_scheduled_are_asked_for(nodes, device, expecte
 def test_what_no_worker_can_do_is_refused(nodes, device, cause):
     with pytest.raises(RatherthanError, match=cause):
         plan_workers(nodes, device)
+
+
+def test_entries_reach_a_worker_whole():
+    entries = [Entry(0, 1, "a-1", "0f" * 32), Entry(3, 0, "b-1", None)]
+    assert unpack_entries(pack_entries(entries)) == entries
 
 
 @pytest.mark.parametrize("private", ["node.Node.start_api_server", "ray_constants.ENABLE_RAY_CLUSTER"])

@@ -132,11 +132,11 @@ def test_other_images_do_not_replace_a_gallery_unasked(own_gallery, model_folder
     assert len(ratherthan.load(own_gallery.path)) == 33
 
 
-@pytest.mark.parametrize("manifest", ["gallery.json", "model/ratherthan.json"])
+@pytest.mark.parametrize("manifest", ["gallery.json", "model/ratherthan.json", "concepts.json"])
 def test_a_newer_format_is_refused(own_gallery, manifest):
     path = own_gallery.path / manifest
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
-    with pytest.raises(RatherthanError, match=r"format version 2.*Upgrade"):
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 3}))
+    with pytest.raises(RatherthanError, match=r"format version 3.*Upgrade"):
         ratherthan.load(own_gallery.path).explain(0)
 
 

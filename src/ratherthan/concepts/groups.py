@@ -1,6 +1,5 @@
 """A gallery's concepts: groups of channels, frozen once they are fitted."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -8,8 +7,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from ratherthan.files import read_json, write_json
-from ratherthan.store.manifest import Manifest
+from ratherthan.files import write_json
+from ratherthan.store.manifest import FORMAT, Manifest
+from ratherthan.store.migrations import fingerprint_of, read_current
 
 GROUPS = "concepts.json"
 
@@ -46,20 +46,18 @@ def scope(manifest: Manifest) -> str:
 
 
 def write_groups(folder: Path, manifest: Manifest, groups: Groups) -> None:
-    write_json(folder / GROUPS, {"scope": scope(manifest), **asdict(groups)}, indent=None)
+    content = {"scope": scope(manifest), **asdict(groups)}
+    write_json(folder / GROUPS, {"format": FORMAT, "fingerprint": fingerprint_of(content), **content}, indent=None)
 
 
 def read_fingerprint(folder: Path) -> str | None:
-    """Tells the stored concepts from those of any other fit. Its prefix keeps a spreadsheet from seeing a number."""
-    try:
-        return f"fit-{hashlib.sha256((folder / GROUPS).read_bytes()).hexdigest()[:10]}"
-    except FileNotFoundError:
-        return None
+    """Tells the stored concepts from those of any other fit. It is stored, so that it outlasts a migration."""
+    return read_current(folder / GROUPS).get("fingerprint")
 
 
 def read_groups(folder: Path, manifest: Manifest) -> Groups | None:
     """The stored groups, unless there are none for this model and layer."""
-    content = read_json(folder / GROUPS) if (folder / GROUPS).exists() else {}
+    content = read_current(folder / GROUPS)
     if content.get("scope") != scope(manifest):
         return None
     channels = tuple(map(tuple, content["channels"]))

@@ -6,14 +6,14 @@ from dataclasses import astuple, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from ratherthan.concepts.groups import Channels, scope
 from ratherthan.concepts.naming.vocabulary import LONGEST_NAME as LONGEST_NAME
 from ratherthan.concepts.naming.vocabulary import Term, built_in_terms
 from ratherthan.errors import Outdated, RatherthanError
-from ratherthan.files import read_json, write_json
-from ratherthan.store.manifest import Manifest
+from ratherthan.files import write_json
+from ratherthan.store.manifest import FORMAT, Manifest
+from ratherthan.store.migrations import read_current
+from ratherthan.store.writing import names_lock
 
 NAMES = "names.json"
 DEFAULT_MODEL = "google/siglip-base-patch16-224"
@@ -84,13 +84,13 @@ class NameFile:
         self.path, self.scope = folder / NAMES, scope(manifest)
 
     def _read(self) -> dict[str, Any]:
-        content: dict[str, Any] = read_json(self.path) if self.path.exists() else {}
+        content = read_current(self.path) or {"format": FORMAT}
         content.setdefault(self.scope, {})
         return content
 
     @contextmanager
     def _editing(self) -> Iterator[dict[str, dict[str, Any]]]:
-        with FileLock(self.path.with_name(".names.lock")):
+        with names_lock(self.path.parent):
             content = self._read()
             yield content[self.scope]
             write_json(self.path, content)

@@ -21,7 +21,7 @@ from ratherthan.graph.graph import CONSTANT, Batch, Device, Graph, Ref, map_leav
 from ratherthan.graph.operators import find_operator, make_node
 from ratherthan.models import libraries
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "ratherthan.json"
 
 

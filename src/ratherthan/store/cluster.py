@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import astuple
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,6 +31,14 @@ _RETRIES = 3
 _LOOPBACK_ONLY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
 
+def pack_entries(entries: Sequence[Entry]) -> str:
+    return json.dumps([*map(astuple, entries)])
+
+
+def unpack_entries(text: str) -> list[Entry]:
+    return [Entry(*fields) for fields in json.loads(text)]
+
+
 class _Indexer:
     """One worker. It reads the model from the gallery, which every machine must see at the same path."""
 
@@ -44,7 +53,7 @@ class _Indexer:
         self.recorder = Recorder(attribution, manifest.preprocessing, batch_size)
 
     def __call__(self, task: dict[str, Any]) -> dict[str, Any]:
-        entries = [Entry(*fields) for text in task["entries"] for fields in json.loads(text)]
+        entries = [entry for text in task["entries"] for entry in unpack_entries(text)]
         parts = list(write_rows(self.folder, self.recorder, self.images, entries))
         fragments = [fragment.to_json() for part in parts for fragment in part.fragments]
         problems = [problem for part in parts for problem in part.problems]
@@ -140,10 +149,7 @@ def on_cluster(address: str, folder: Path, images: ImageSet, batch_size: int, de
             import ray
 
             workers = plan_workers([node["Resources"] for node in ray.nodes() if node["Alive"]], device)
-            tasks = [
-                {"entries": json.dumps([[entry.index, entry.label, entry.key] for entry in part])}
-                for part in chunks(entries, batch_size * _BATCHES_PER_TASK)
-            ]
+            tasks = [{"entries": pack_entries(part)} for part in chunks(entries, batch_size * _BATCHES_PER_TASK)]
             ray.data.DataContext.get_current().enable_progress_bars = False
             logging.getLogger("ray.data").setLevel(logging.ERROR)
             results = ray.data.from_items(tasks, override_num_blocks=len(tasks)).map_batches(

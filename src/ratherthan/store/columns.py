@@ -28,6 +28,9 @@ SCHEMA = pa.schema(
         "embedding": pa.large_binary(),
         "pixels": pa.large_binary(),
         "thumbnail": pa.large_binary(),
+        # Lance knows a column by its place, and a migration adds one at the end.
+        "id": pa.string(),
+        "cells": pa.large_binary(),
     }
 )
 

@@ -14,7 +14,7 @@ from ratherthan.files import check_not_stored, remove_result
 from ratherthan.models.classifier import MANIFEST as MODEL_MANIFEST
 from ratherthan.models.classifier import Classifier, save_classifier
 from ratherthan.relevance.attribution import Attribution
-from ratherthan.store import writing
+from ratherthan.store import migrations, writing
 from ratherthan.store.columns import SKETCH_SIZE
 from ratherthan.store.listing import Listing, are_other_images, out_of_reach, readable_pixels
 from ratherthan.store.manifest import (
@@ -119,6 +119,7 @@ def update_gallery(
             raise RatherthanError(
                 f"The gallery {folder} was indexed with {reason}. Choose another --out, or pass --overwrite."
             )
+        migrations.check_not_later(folder)
     former = rows_to_overwrite(folder, listing) if overwrite else []
     rows = writing.stored_rows(folder) if writing.has_dataset(folder) and not overwrite else []
     unreachable = {row.key: index for row, index in out_of_reach(listing, rows).items()}
@@ -139,11 +140,15 @@ def update_gallery(
             forget_concepts()
         _remove_rows(folder)
         remove_result(folder / MODEL, marker=MODEL_MANIFEST)
+    if (folder / MANIFEST).exists():
+        migrations.migrate_as_writer(folder)
     write_manifest(folder, manifest)
     writing.create_dataset(folder)
     if needs_model:
         save_classifier(classifier, folder / MODEL)
     writing.keep_only(folder, stored, wanted)
+    without_id = writing.keys_without(folder, "id")
+    writing.fill_column(folder, "id", {entry.key: entry.id for entry in entries if entry.key in without_id})
     if stored:
         note(f"Keeping {kept} images, dropping {len(stored) - kept} and adding {len(missing)}.")
     if unreachable:

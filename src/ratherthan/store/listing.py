@@ -36,11 +36,11 @@ class Listing:
 
 
 def list_images(images: ImageSet, root: Path | None, find_label: Callable[[str | int], int]) -> Listing:
-    def identify(index: int) -> tuple[int, str, Sample | None]:
+    def identify(index: int) -> tuple[int, str, str | None, Sample | None]:
         sample = images[index]
         label, content = find_label(sample.label), content_hash(sample.image)
         key = hashlib.sha256(ascii((sample.path, label, content)).encode()).hexdigest()[:32]
-        return label, key, None if content else sample
+        return label, key, content, None if content else sample
 
     listing, seen, indices = Listing(images, root, [], {}), Counter[str](), count()
     with progress("Reading images", len(images)) as advance:
@@ -50,9 +50,9 @@ def list_images(images: ImageSet, root: Path | None, find_label: Callable[[str |
                     note(f"Skipped: {item}")
                     listing.unread[index] = None
                     continue
-                label, key, unread = item
+                label, key, content, unread = item
                 seen[key] += 1
-                listing.entries.append(Entry(index, label, f"{key}-{seen[key]}"))
+                listing.entries.append(Entry(index, label, f"{key}-{seen[key]}", content))
                 if unread:
                     listing.unread[index] = unread
             advance(len(batch))

@@ -13,7 +13,7 @@ from ratherthan.graph.split import Split
 from ratherthan.models.classifier import Classifier
 from ratherthan.relevance.attribution import Relevance
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "gallery.json"
 MODEL = "model"
 IMAGES = "images.lance"

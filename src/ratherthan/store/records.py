@@ -22,11 +22,12 @@ _THUMBNAIL_SIDE = 256
 
 @dataclass(frozen=True)
 class Entry:
-    """An image to be indexed. `key` changes with its path, its label or its content."""
+    """An image to be indexed. `key` changes with its path, label or content, and `id` with its content alone."""
 
     index: int
     label: int
     key: str
+    id: str | None
 
 
 @dataclass(frozen=True)
@@ -119,5 +120,7 @@ class Recorder:
             "embedding": columns.pack_half(reading.embedding) if own_embedding else [None] * len(batch),
             "pixels": [item.blob for item in batch],
             "thumbnail": [item.thumbnail for item in batch],
+            "id": [item.entry.id for item in batch],
+            "cells": [None] * len(batch),
         }
         return pa.RecordBatch.from_pydict(values, schema=columns.SCHEMA)

@@ -54,6 +54,7 @@ class Table:
     def __init__(self, folder: Path, manifest: Manifest) -> None:
         self.folder, self.manifest = folder, manifest
         self.dataset = open_dataset(folder)
+        self._absent = {*columns.SCHEMA.names} - {*self.dataset.schema.names}
         small = self._scan("index", "label", "prediction", "margin")
         self._offsets = np.argsort(small["index"].to_numpy(), kind="stable")
         self.indices: NDArray[np.int64] = small["index"].to_numpy()[self._offsets]
@@ -104,7 +105,14 @@ class Table:
             raise self._unreadable(error) from error
 
     def read(self, column: str, indices: Indices) -> list[Any]:
+        """None throughout for a column that the gallery's format does not have yet."""
+        if column in self._absent:
+            return [None] * len(self.places(indices))
         return list(self._take(column, indices).to_pylist()) if len(indices) else []
+
+    def ids(self, indices: Indices) -> list[str | None]:
+        """The same file has the same id in every gallery. An earlier format's row has none until the next `index`."""
+        return self.read("id", indices)
 
     def paths(self, indices: Indices) -> list[str | None]:
         return self.read("path", indices)

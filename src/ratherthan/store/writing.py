@@ -7,12 +7,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 import lance
 import pyarrow as pa
 import pyarrow.compute
-from filelock import FileLock, Timeout
-from lance.fragment import FragmentMetadata, write_fragments
+from filelock import BaseFileLock, FileLock, Timeout
+from lance.file import LanceFileReader
+from lance.fragment import DataFile, FragmentMetadata, write_fragments
 
 from ratherthan.data.batches import chunks
 from ratherthan.data.sources import ImageSet
@@ -28,6 +30,8 @@ LOCK = ".index.lock"
 _FRAGMENT_BYTES = 2**25
 # Each is on disk twice while it is rewritten.
 _REWRITTEN_AT_ONCE = 8
+# What Lance lists in the place of a data file's column that a later file replaces.
+_REPLACED = -2
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,11 @@ def sole_writer(folder: Path) -> Iterator[None]:
         raise RatherthanError(f"Another process is writing to {folder}. Wait for it to finish.") from error
     with lock:
         yield
+
+
+def names_lock(folder: Path) -> BaseFileLock:
+    """Names have a lock of their own, so that they can change while the gallery is indexed."""
+    return FileLock(folder / ".names.lock")
 
 
 def check_hard_links(folder: Path) -> None:
@@ -119,16 +128,43 @@ def keep_only(folder: Path, stored: Mapping[str, int], wanted: Mapping[str, int]
     dataset = open_dataset(folder)
     for keys in chunks([key for key in stored if key not in wanted], 10_000):
         dataset.delete(pa.compute.field("key").isin(keys))
-    if moved := {key: wanted[key] for key, index in stored.items() if wanted.get(key, index) != index}:
-        update = dataset.merge_insert("key").when_matched_update_all().write_mode("rewrite_columns")
-        update.execute(pa.table({"key": list(moved), "index": list(moved.values())}))
+    fill_column(folder, "index", {key: wanted[key] for key, index in stored.items() if wanted.get(key, index) != index})
+
+
+def keys_without(folder: Path, column: str) -> set[str]:
+    """The keys of the rows in which that column is null."""
+    rows = open_dataset(folder).to_table(columns=["key"], filter=f"`{SCHEMA.field(column).name}` IS NULL")
+    return set(rows["key"].to_pylist())
+
+
+def fill_column(folder: Path, column: str, values_by_key: Mapping[str, Any]) -> None:
+    """Set a column of some rows in one commit. Only for the sole writer, and a migrated gallery.
+
+    The column is written anew for each fragment that holds one of the rows, so give neighbours together.
+    """
+    if values_by_key:
+        values = pa.array([*values_by_key.values()], SCHEMA.field(column).type)
+        update = open_dataset(folder).merge_insert("key").when_matched_update_all().write_mode("rewrite_columns")
+        update.execute(pa.table({"key": [*values_by_key], column: values}))
+
+
+def _holds_replaced_blobs(folder: Path, file: DataFile) -> bool:
+    if _REPLACED not in file.fields:
+        return False
+    reader = LanceFileReader(str(folder.resolve() / IMAGES / "data" / file.path))
+    columns = zip(file.fields, reader.metadata().schema.types, reader.file_statistics().columns, strict=True)
+    return any(field == _REPLACED and kind == pa.large_binary() and held.size_bytes for field, kind, held in columns)
 
 
 def purge(folder: Path) -> None:
-    """Take deleted rows, old versions and uncommitted fragments off the disk. Only for the sole writer."""
+    """Take deleted rows, replaced blobs, old versions and uncommitted fragments off the disk. For the sole writer."""
     # Lance's own compaction would also merge the untouched fragments, and so copy the whole gallery.
-    holed = [fragment for fragment in open_dataset(folder).get_fragments() if fragment.metadata.deletion_file]
-    for fragments in chunks(holed, _REWRITTEN_AT_ONCE):
+    stale = [
+        fragment
+        for fragment in open_dataset(folder).get_fragments()
+        if fragment.metadata.deletion_file or any(_holds_replaced_blobs(folder, file) for file in fragment.data_files())
+    ]
+    for fragments in chunks(stale, _REWRITTEN_AT_ONCE):
         dataset = open_dataset(folder)
         rewrite = lance.LanceOperation.Update(
             removed_fragment_ids=[fragment.fragment_id for fragment in fragments],
