@@ -12,14 +12,15 @@ from torch.nn import functional
 
 from ratherthan import RatherthanError
 from ratherthan.graph.devices import HalvingBatches, pick_device
-from ratherthan.graph.fast.dense import HAS_ONEDNN, dense
+from ratherthan.graph.fast import onednn
+from ratherthan.graph.fast.dense import dense
 from ratherthan.graph.fast.winograd import winograd, winograd_kernels
 from ratherthan.graph.split import Split
 from ratherthan.models.classifier import read_classifier, save_classifier
 from ratherthan.models.loading import load_classifier
 
 
-@pytest.mark.skipif(not HAS_ONEDNN, reason="needs oneDNN")
+@pytest.mark.skipif(not onednn.is_usable(), reason="needs oneDNN")
 @given(st.integers(1, 3), st.integers(1, 11), st.integers(1, 11), st.booleans(), st.booleans())
 def test_winograd(count, height, width, has_bias, relu):
     torch.manual_seed(height * width)

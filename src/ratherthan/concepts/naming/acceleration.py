@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ratherthan.graph.fast.dense import HAS_ONEDNN, onednn_linear, packed
+from ratherthan.graph.fast import onednn
 
 
 def _positions_first(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
@@ -18,8 +18,8 @@ def _pack(model: Any) -> None:
     """Lay out each dense layer's weight once, and fuse SigLIP's activation into the layer before it."""
     for layer in model.modules():
         if type(layer) is nn.Linear:
-            layer.weight = nn.Parameter(packed(layer.weight), requires_grad=False)
-            layer.forward = partial(onednn_linear, weight=layer.weight, bias=layer.bias)  # type: ignore[method-assign]
+            layer.weight = nn.Parameter(onednn.pack_linear(layer.weight), requires_grad=False)
+            layer.forward = partial(onednn.linear, weight=layer.weight, bias=layer.bias)  # type: ignore[method-assign]
     for block in model.modules():
         if type(block).__name__ == "SiglipMLP" and block.config.hidden_act == "gelu_pytorch_tanh":
             block.fc1.forward, block.activation_fn = partial(block.fc1.forward, then="gelu"), nn.Identity()
@@ -36,6 +36,6 @@ def tune(model: Any, device: torch.device) -> torch.dtype:
     for layer in model.modules():
         if type(layer) is nn.MultiheadAttention:
             layer.register_forward_pre_hook(_positions_first)
-    if is_cpu and HAS_ONEDNN:
+    if is_cpu and onednn.is_usable():
         _pack(model)
     return dtype

@@ -2,41 +2,31 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
-import torch
 from torch import Tensor
 
-from ratherthan.graph.fast.dense import HAS_ONEDNN, is_dense
+from ratherthan.graph.fast import onednn
+from ratherthan.graph.fast.dense import is_dense
 from ratherthan.graph.fast.winograd import winograd, winograd_kernels
 from ratherthan.graph.graph import Graph, Node, Ref
 
-_GEOMETRY = ("padding", "stride", "dilation", "groups")
 # Below these, Winograd's transforms cost more than they save.
 _WINOGRAD_CHANNELS, _WINOGRAD_PRODUCTS = 128, 4e8
 
 
 def _direct(layer: Node, weight: Tensor, size: list[Any] | None, relu: bool) -> Any:
-    geometry = [layer.args[key] for key in _GEOMETRY]
-    packed = torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, size)
-    convolve = torch.ops.mkldnn._convolution_pointwise
-
-    def call(input: Tensor, bias: Tensor | None, other: Tensor | None) -> Tensor:
-        input = input.contiguous(memory_format=torch.channels_last)
-        if other is None:
-            return cast(Tensor, convolve(input, packed, bias, *geometry, "relu" if relu else "none", [], ""))
-        other = other.contiguous(memory_format=torch.channels_last)
-        after = "relu" if relu else None
-        return cast(Tensor, convolve.binary(input, other, packed, bias, *geometry, "add", 1.0, after, [], ""))
-
-    return call
+    geometry = [layer.args[key] for key in onednn.GEOMETRY]
+    packed = onednn.pack_convolution(weight, geometry, size)
+    return partial(onednn.convolution, weight=packed, geometry=geometry, relu=relu)
 
 
 def _suits_winograd(layer: Node, weight: Tensor) -> bool:
     positions = math.prod(cast(tuple[int, ...], layer.shape)[2:])
     return (
         weight.shape[2:] == (3, 3)
-        and [layer.args[key] for key in _GEOMETRY] == [[1, 1], [1, 1], [1, 1], 1]
+        and [layer.args[key] for key in onednn.GEOMETRY] == [[1, 1], [1, 1], [1, 1], 1]
         and min(weight.shape[:2]) >= _WINOGRAD_CHANNELS
         and positions * weight.numel() >= _WINOGRAD_PRODUCTS
     )
@@ -49,7 +39,7 @@ def _by_winograd(weight: Tensor, relu: bool) -> Any:
 
 def fused(graph: Graph, images: int) -> Graph:
     """An equal graph without gradients, whose weights are laid out for batches of that many images."""
-    if not HAS_ONEDNN or not all(weight.is_cpu for weight in graph.weights.values()):
+    if not all(weight.is_cpu for weight in graph.weights.values()) or not onednn.is_usable():
         return graph
     nodes = dict(graph.by_name)
     for layer in graph.nodes:

@@ -1,35 +1,19 @@
-"""Faster ways to run the same graph in float32."""
+"""Faster dense layers and weight layouts, through which gradients still pass."""
 
-import platform
 from dataclasses import replace
-from typing import Any, Literal, cast
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ratherthan.graph.fast import onednn
 from ratherthan.graph.graph import Batch, Graph, Node
-
-# oneDNN picks the widest vector instructions on every x86 maker's processors; the default BLAS does not.
-HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine().lower() in ("x86_64", "amd64")
-
-
-def onednn_linear(
-    x: Tensor, weight: Tensor, bias: Tensor | None = None, *, then: Literal["none", "relu", "gelu"] = "none"
-) -> Tensor:
-    """A dense layer and its activation in one pass. GELU is the tanh approximation."""
-    algorithm = "tanh" if then == "gelu" else ""
-    return cast(Tensor, torch.ops.mkldnn._linear_pointwise(x, weight, bias, then, [], algorithm))
-
-
-def packed(weight: Tensor) -> Tensor:
-    """The weight in the layout that `onednn_linear` would otherwise make at every call."""
-    return cast(Tensor, torch.ops.mkldnn._reorder_linear_weight(weight, 256))
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    if HAS_ONEDNN and x.is_cpu and x.dtype == torch.float32 and x.numel() * len(weight) > 2**20:
-        return onednn_linear(x.contiguous(), weight, bias)
+    if x.is_cpu and x.dtype == torch.float32 and x.numel() * len(weight) > 2**20 and onednn.is_usable():
+        return onednn.linear(x.contiguous(), weight, bias)
     return functional.linear(x, weight, bias)
 
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ratherthan.graph.fast.dense import onednn_linear, packed
+from ratherthan.graph.fast import onednn
 
 _INPUT = torch.tensor(
     [
@@ -25,8 +25,8 @@ _BIAS_POINT = 7
 
 def winograd_kernels(weight: Tensor) -> list[Tensor]:
     """A matrix for each of a tile's 36 points, from `(out, in, 3, 3)`."""
-    points = onednn_linear(_KERNEL, weight.reshape(-1, 9))
-    return [packed(point.view(weight.shape[:2])) for point in points]
+    points = onednn.linear(_KERNEL, weight.reshape(-1, 9))
+    return [onednn.pack_linear(point.view(weight.shape[:2])) for point in points]
 
 
 def winograd(x: Tensor, kernels: list[Tensor], bias: Tensor | None, *, relu: bool) -> Tensor:
@@ -35,12 +35,12 @@ def winograd(x: Tensor, kernels: list[Tensor], bias: Tensor | None, *, relu: boo
     rows, columns = -(-height // 4), -(-width // 4)
     padded = functional.pad(x.permute(0, 2, 3, 1), (0, 0, 1, 4 * columns + 1 - width, 1, 4 * rows + 1 - height))
     tiles = padded.unfold(1, 6, 4).unfold(2, 6, 4).permute(4, 5, 0, 1, 2, 3).reshape(36, -1)
-    points = onednn_linear(_INPUT, tiles.T).view(36, count * rows * columns, -1)
+    points = onednn.linear(_INPUT, tiles.T).view(36, count * rows * columns, -1)
     products = [
-        onednn_linear(point, kernel, bias if number == _BIAS_POINT else None)
+        onednn.linear(point, kernel, bias if number == _BIAS_POINT else None)
         for number, (point, kernel) in enumerate(zip(points, kernels, strict=True))
     ]
-    results = onednn_linear(_OUTPUT, torch.stack(products).view(36, -1).T, then="relu" if relu else "none")
+    results = onednn.linear(_OUTPUT, torch.stack(products).view(36, -1).T, then="relu" if relu else "none")
     image = (
         results.view(4, 4, count, rows, columns, -1).permute(2, 3, 0, 4, 1, 5).reshape(count, 4 * rows, 4 * columns, -1)
     )
