@@ -13,10 +13,11 @@ from common import DATA, MODELS, WORK, gallery_for, markdown, plain_model
 
 import ratherthan
 from ratherthan.contrast.explaining import Settings, channel_relevance, explain_pair
-from ratherthan.contrast.pairs import make_pair, run_queries
-from ratherthan.contrast.views import DEFAULT_VIEWS
 from ratherthan.data.alterations import PAPER_ALTERATIONS, alter
+from ratherthan.data.views import DEFAULT_VIEWS
 from ratherthan.evaluation import measures
+from ratherthan.store.pairs import make_pair
+from ratherthan.store.queries import run_queries
 
 CASES = {
     **{
@@ -42,7 +43,7 @@ def with_random_groups(store):
     """Groups of the same sizes, of channels drawn at random."""
     shuffled, control = np.random.default_rng(0).permutation(store.manifest.channels), copy.copy(store)
     channels = tuple(tuple(shuffled[list(group)].tolist()) for group in store.groups.channels)
-    control.groups = replace(store.groups, channels=channels)
+    control.groups, control._channel_sets = replace(store.groups, channels=channels), {}
     return control
 
 
@@ -60,7 +61,7 @@ def explanations(store, random, pair, *, single_channels):
     """Each method's concepts and channels."""
 
     def by(store, settings):
-        contrast = explain_pair(store, pair, settings)
+        contrast = explain_pair(store, pair, settings).contrast
         return {reason.concept.id for reason in contrast.reasons}, contrast.channels
 
     found = {"verified": by(store, Settings()), "random groups": by(random, Settings())}
@@ -113,7 +114,7 @@ def measure(gallery, model, count, views):
                 if other.prediction == pair.fact:
                     changed = replace(pair, query=other)
                     again = explanations(gallery.store, random, changed, single_channels=False)
-                    afters = changed.swaps(store).logits(channel_sets)[:, 0].argmax(1).tolist()
+                    afters = store.basis("channels").intervention(changed).logits(channel_sets)[:, 0].argmax(1).tolist()
                     for method, after in zip(found, afters, strict=True):
                         ids = frozenset(again[method][0]) if method in again else None
                         altered[method][alteration.name].append(

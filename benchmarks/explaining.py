@@ -11,9 +11,9 @@ from common import DATA, MODELS, gallery_for, markdown, plain_model, seconds
 from peer import Peer, in_torchvision_layout
 
 import ratherthan
-from ratherthan.contrast.pairs import run_queries
-from ratherthan.contrast.views import DEFAULT_VIEWS
+from ratherthan.data.views import DEFAULT_VIEWS
 from ratherthan.models.libraries import own_preprocessing
+from ratherthan.store.queries import run_queries
 
 QUERIES = sorted(DATA.glob("clothing/train/*shirt/*.jpg"))[::20]
 

@@ -10,8 +10,8 @@ from common import WORK, Crops, in_own_process, markdown, small_model
 from torch.nn import functional
 
 import ratherthan
-from ratherthan.contrast.pairs import run_queries
 from ratherthan.data.batches import chunks
+from ratherthan.store.queries import run_queries
 
 QUERIES = 500
 

@@ -21,7 +21,7 @@ from ratherthan.data.decode import UnreadableImage, open_image
 from ratherthan.data.labels import ClassIndex
 from ratherthan.data.sources import ImageSet, read_images
 from ratherthan.errors import RatherthanError
-from ratherthan.evaluation.evaluate import evaluate
+from ratherthan.evaluation.evaluate import STATISTICS, evaluate
 from ratherthan.files import check_output, remove_result, write_atomically
 from ratherthan.graph.layers import find_layer
 from ratherthan.models.loading import ModelLike, ModelOptions, load_classifier
@@ -180,7 +180,7 @@ def _run(data: Any, folder: Path, model: ModelLike, options: dict[str, Any], sum
     training = finetune(model, images, out=folder / "model", all_layers=all_layers, overwrite=True, **shared, **options)
     # These describe the former model.
     (report := folder / "report.html").unlink(missing_ok=True)
-    remove_result(folder / "evaluation", marker=evaluation.STATISTICS)
+    remove_result(folder / "evaluation", marker=STATISTICS)
     gallery = index(folder / "model", held_out, out=folder / "gallery", overwrite=True, **shared, **indexing)
     lines = [
         *summary,

@@ -14,12 +14,12 @@ from torch.nn import functional
 import ratherthan
 from ratherthan import RatherthanError
 from ratherthan.auditing.labels import closest_of_other_class
-from ratherthan.auditing.pairs import confused_pairs
 from ratherthan.auditing.places import find_place, flags
 from ratherthan.cli import run_command
 from ratherthan.concepts.names import Concept, Name
 from ratherthan.concepts.naming.vocabulary import built_in_terms
 from ratherthan.graph.split import Split
+from ratherthan.store.confusion import confused_pairs
 
 HOSTILE = "<img src=x onerror=alert(1)>\x1b[2J"
 

@@ -20,17 +20,17 @@ def relevance_of(gallery, channels):
 
 @pytest.mark.parametrize("kind", ["groups", "channels"])
 def test_examples_are_among_the_most_relevant_images(gallery, kind):
-    concepts = gallery.store.channels(kind)[:8]
-    for channels, found in zip(concepts, find_examples(gallery.store, concepts, 4), strict=True):
-        relevance = relevance_of(gallery, channels)
+    basis = gallery.store.basis(kind)
+    for id, found in enumerate(find_examples(basis, range(8), 4)):
+        relevance = relevance_of(gallery, basis.channels(id))
         assert len({example.index for example in found}) == 4
         assert min(relevance[example.index] for example in found) >= np.sort(relevance)[-8] - 1e-6
 
 
 def test_a_pass_in_pieces_ranks_as_one_sort_does(gallery, monkeypatch):
     monkeypatch.setattr(examples, "_ROWS_AT_ONCE", 5)
-    concepts = gallery.store.channels()
-    for channels, best in zip(concepts, examples._most_relevant(gallery.store.table, concepts, 7), strict=True):
+    concepts = gallery.store.groups.channels
+    for channels, best in zip(concepts, examples._most_relevant(gallery.store.basis("groups"), 7), strict=True):
         relevance = relevance_of(gallery, channels)
         assert relevance[best] == pytest.approx(np.sort(relevance)[::-1][:7], abs=1e-5)
 
@@ -60,17 +60,15 @@ def test_a_blank_map_gives_a_whole_box(presence):
 
 
 def test_a_crop_is_that_part_of_what_the_model_saw(gallery):
-    ((example,),) = find_examples(gallery.store, [gallery.concepts[0].channels], 1)
+    ((example,),) = find_examples(gallery.store.basis("groups"), [0], 1)
     left, top, right, bottom = example.box
     pixels = gallery.store.table.pixels([example.index])[0].permute(1, 2, 0).numpy()
     assert np.array_equal(crop(gallery.store, example), pixels[top:bottom, left:right])
 
 
 def test_copies_show_once_and_reindexing_is_seen(own_gallery, model_folder, image_folder, tmp_path):
-    channels = [own_gallery.concepts[0].channels]
-
     def files(gallery):
-        found = find_examples(gallery.store, channels)[0]
+        found = find_examples(gallery.store.basis("groups"), [0])[0]
         return ["/".join(path.split("/")[-2:]) for path in gallery.store.table.paths([e.index for e in found])]
 
     before, images = files(own_gallery), shutil.copytree(image_folder, tmp_path / "images")
@@ -86,10 +84,10 @@ def test_copies_show_once_and_reindexing_is_seen(own_gallery, model_folder, imag
 
 
 def test_a_second_call_reads_nothing(own_gallery, monkeypatch):
-    channels = own_gallery.store.channels()[:2]
-    first = find_examples(own_gallery.store, channels)
+    basis = own_gallery.store.basis("groups")
+    first = find_examples(basis, [0, 1])
     monkeypatch.setattr(own_gallery.store.table, "dataset", None)
-    assert find_examples(own_gallery.store, channels) == first
+    assert find_examples(basis, [0, 1]) == first
 
 
 def test_a_count_beyond_the_gallery_gives_all_and_zero_is_refused(gallery):

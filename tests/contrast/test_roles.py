@@ -6,10 +6,11 @@ from torch import nn
 
 from ratherthan.concepts.groups import Groups
 from ratherthan.concepts.names import Concept
+from ratherthan.concepts.swaps import Swaps
 from ratherthan.contrast import swap_search
 from ratherthan.contrast.roles import swap_reasons
-from ratherthan.contrast.swaps import Swaps
 from ratherthan.graph.split import Split, State
+from ratherthan.models.decision import TopClass
 from ratherthan.models.loading import load_classifier
 
 
@@ -20,11 +21,11 @@ def roles(weight, views, donor, channels=None, *, centres=(), weights=(), limit=
     model = nn.Sequential(nn.Flatten(), nn.Linear(3, count), nn.Linear(count, len(weight), bias=False))
     model[2].weight.data = weight
     split = Split(load_classifier(model, {"size": 1}).graph, "1", torch.device("cpu"))
-    swaps = Swaps(split, State(views[:, None]), views @ weight.T, donor[None])
-    groups = Groups(channels or tuple((c,) for c in range(count)), centres, weights, far=0)
-    choice = swap_search.choose(swaps, groups.channels, 1, -float(swap_search.lag(weight @ donor, 1)), limit)
+    groups, decision = Groups(channels or tuple((c,) for c in range(count)), centres, weights, far=0), TopClass(0, 1)
+    swaps = Swaps(split, groups, State(views[:, None]), views @ weight.T, donor[None])
+    choice = swap_search.choose(swaps, decision, -float(decision.lag(weight @ donor)), limit)
     concepts = [Concept(id, groups.channels[id]) for id in choice.ids]
-    return {reason.concept.id: reason.role for reason in swap_reasons(swaps, groups, concepts, choice, 0, 1)}
+    return {reason.concept.id: reason.role for reason in swap_reasons(swaps, concepts, choice, decision)}
 
 
 def test_what_only_beats_a_third_class_is_no_reason():

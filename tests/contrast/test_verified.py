@@ -14,10 +14,12 @@ from torch import nn
 import ratherthan
 from ratherthan import RatherthanError
 from ratherthan.concepts.clustering import bounded_clusters
+from ratherthan.concepts.groups import Groups
+from ratherthan.concepts.swaps import Swaps
 from ratherthan.contrast import swap_search
-from ratherthan.contrast.swaps import Swaps
-from ratherthan.contrast.views import with_views
+from ratherthan.data.views import with_views
 from ratherthan.graph.split import Split, State
+from ratherthan.models.decision import TopClass
 from ratherthan.models.loading import load_classifier
 
 
@@ -164,8 +166,8 @@ def test_the_foil_must_beat_every_class(linear_split, seed):
     foil = int(theirs.argmax())
     if foil == before.argmax():
         return
-    swaps = Swaps(split, State(query), before[None], donor[0])
-    choice = swap_search.choose(swaps, [(c,) for c in range(12)], foil, float(-theirs.topk(2).values.diff()), 12)
+    swaps = Swaps(split, Groups(tuple((c,) for c in range(12)), (), (), far=0), State(query), before[None], donor[0])
+    choice = swap_search.choose(swaps, TopClass(int(before.argmax()), foil), float(-theirs.topk(2).values.diff()), 12)
     mixed = torch.where(torch.isin(torch.arange(12), torch.tensor(choice.ids)), donor, query)
     assert choice.flips
     assert (mixed[0, 0] @ weight.T).argmax() == foil
@@ -205,3 +207,9 @@ def test_clusters_find_planted_groups():
         torch.eye(5)[truth] + 0.1 * torch.randn(40, 5, generator=torch.Generator().manual_seed(0))
     )
     assert sorted(bounded_clusters(points @ points.T, 5, 16, 0)) == [list(range(k, 40, 5)) for k in range(5)]
+
+
+def test_a_swap_builds_no_relevance_rules(own_gallery, monkeypatch):
+    monkeypatch.delattr("ratherthan.relevance.attribution.with_rules")
+    why = own_gallery.explain(0, concepts="groups")
+    assert why.what_if([reason.concept.id for reason in why.contrast.reasons]).prediction == why.foil

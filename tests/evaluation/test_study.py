@@ -128,7 +128,7 @@ def test_the_seed_decides_and_not_the_batch_size_or_the_sample(gallery):
 
 
 def test_the_command_writes_every_file_and_names_stay_text(own_gallery, tmp_path, capsys):
-    own_gallery.store.names.set_manual(dict.fromkeys(own_gallery.store.channels(), HOSTILE))
+    own_gallery.store.names.set_manual(dict.fromkeys(own_gallery.store.groups.channels, HOSTILE))
     out = tmp_path / "out"
     options = ["--fact", "vase", "--queries", "6", "--sweep", "jpeg", "--out", str(out)]
     assert run_command(["evaluate", "--gallery", str(own_gallery.path), *options]) == 0

@@ -12,10 +12,10 @@ from small import CLASSES, OPTIONS, as_input, drawings
 import ratherthan
 from ratherthan import RatherthanError
 from ratherthan.api.explanation import Explanation
-from ratherthan.auditing.text import suppression_text
 from ratherthan.models.scores import Scores
 from ratherthan.report.paths import shareable
 from ratherthan.suppression.suppressing import BeforeAndAfter
+from ratherthan.suppression.text import suppression_text
 
 
 @pytest.mark.parametrize(

@@ -3,33 +3,31 @@
 import math
 import secrets
 import threading
-from collections import OrderedDict
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Generic, Literal, TypeVar
+from functools import cache
+from typing import Literal
 
 import numpy as np
 import torch
+from cachetools import LRUCache
 from PIL import Image
 from torch import Tensor
 
-from ratherthan.api.explanation import HOLDERS, Explanation
+from ratherthan.api.explanation import HOLDERS, Explanation, Which
 from ratherthan.api.gallery import Gallery
+from ratherthan.concepts.basis import Kind
 from ratherthan.concepts.examples import crop, find_examples
 from ratherthan.concepts.names import Concept
-from ratherthan.concepts.open_gallery import Kind
-from ratherthan.contrast.explaining import Settings, explain_pair
-from ratherthan.contrast.heatmaps import Which
-from ratherthan.contrast.pairs import Query, make_pair, run_queries, stored_queries
-from ratherthan.contrast.result import Method, NearMiss, Side
-from ratherthan.contrast.views import DEFAULT_VIEWS
+from ratherthan.contrast.explaining import Settings, explain_query
+from ratherthan.contrast.result import Side
 from ratherthan.data.decode import open_image
 from ratherthan.errors import RatherthanError
 from ratherthan.models.scores import Scores
 from ratherthan.report.overlays import smoothed, spotlight
+from ratherthan.store.pairs import NearMiss
+from ratherthan.store.queries import Query, run_queries, stored_queries
 
-K = TypeVar("K", bound=Hashable)
-V = TypeVar("V")
 Order = Literal["mistakes", "closest", "surest"]
 
 KEPT_UPLOADS = 64
@@ -40,26 +38,6 @@ _USAGE_SAMPLE = 128
 
 class NotFound(RatherthanError):
     """An image or a concept that is not there."""
-
-
-class Recent(Generic[K, V]):
-    """The values that were used last. Safe to share between threads."""
-
-    def __init__(self, size: int) -> None:
-        self._size, self._values, self._lock = size, OrderedDict[K, V](), threading.Lock()
-
-    def get(self, key: K) -> V | None:
-        with self._lock:
-            if key in self._values:
-                self._values.move_to_end(key)
-            return self._values.get(key)
-
-    def put(self, key: K, value: V) -> V:
-        with self._lock:
-            self._values[key] = value
-            if len(self._values) > self._size:
-                self._values.popitem(last=False)
-            return value
 
 
 @dataclass(frozen=True)
@@ -99,10 +77,12 @@ class Browser:
         # A model may have thousands of outputs, so the matrix has only the classes that occur.
         used, numbers = np.unique([self.table.labels, self.table.predictions], return_inverse=True)
         self.scores = Scores.count([gallery.classes[number] for number in used], *numbers.reshape(2, -1))
-        self._uploads = Recent[str, tuple[Tensor, str]](KEPT_UPLOADS)
-        self._queries = Recent[tuple[int | str, Method], Query](8)
-        self._answers = Recent[Question, tuple[Explanation, list[Concept]]](32)
-        self._usage = Recent[Kind, tuple[list[int], Tensor]](2)
+        self._uploads = LRUCache[str, tuple[Tensor, str]](KEPT_UPLOADS)
+        self._queries = LRUCache[tuple[int | str, int], Query](8)
+        self._answers = LRUCache[Question, tuple[Explanation, list[Concept]]](32)
+        # Only the answers are read from a second thread.
+        self._answers_lock = threading.Lock()
+        self._usage = cache(self._measure_usage)
 
     def images(
         self,
@@ -146,11 +126,11 @@ class Browser:
         image = open_image(
             content, at_least=max(preprocessing.resize, *preprocessing.size), bits=preprocessing.bits, name=name
         )
-        self._uploads.put(id, (preprocessing.pixels(image), name))
+        self._uploads[id] = preprocessing.pixels(image), name
         return id
 
-    def _query(self, image: int | str, method: Method) -> Query:
-        if known := self._queries.get((image, method)):
+    def _query(self, image: int | str, views: int) -> Query:
+        if known := self._queries.get((image, views)):
             return known
         source: tuple[Tensor, str | None] | None
         if isinstance(image, int):
@@ -159,24 +139,31 @@ class Browser:
             raise NotFound(
                 f"That upload is gone: the server keeps the last {KEPT_UPLOADS} while it runs. Upload it again."
             )
-        (query,) = run_queries(self.store, [source[0]], [source[1]], DEFAULT_VIEWS if method == "verified" else 0)
-        return self._queries.put((image, method), query)
+        (query,) = run_queries(self.store, [source[0]], [source[1]], views)
+        self._queries[image, views] = query
+        return query
+
+    def _answer(self, question: Question) -> tuple[Explanation, list[Concept]] | None:
+        with self._answers_lock:
+            return self._answers.get(question)
 
     def remembered(self, question: Question) -> Explanation | None:
         """A recent answer, whose names may be out of date."""
-        answer = self._answers.get(question)
+        answer = self._answer(question)
         return answer[0] if answer else None
 
     def explain(self, question: Question) -> Explanation:
         """As `Gallery.explain`. An answer is used again until a name changes, here or in another process."""
         store, settings = self.gallery.store, question.settings
         names = store.concepts(kind=settings.kind)
-        if (answer := self._answers.get(question)) and answer[1] == names:
+        if (answer := self._answer(question)) and answer[1] == names:
             return answer[0]
         donor = None if question.near_miss is None else stored_queries(self.store, self._held(question.near_miss))[0]
-        pair = make_pair(self.store, self._query(question.image, settings.method), question.foil, donor)
-        explanation = Explanation(store, pair, explain_pair(store, pair, settings), settings.kind)
-        return self._answers.put(question, (explanation, names))[0]
+        query = self._query(question.image, settings.query_views)
+        explanation = Explanation(store, explain_query(store, query, settings, question.foil, donor))
+        with self._answers_lock:
+            self._answers[question] = explanation, names
+        return explanation
 
     def foils(self, explanation: Explanation) -> list[int]:
         """Other classes, best first: those of the gallery, then the model's best few that it lacks."""
@@ -207,30 +194,27 @@ class Browser:
         return drawn
 
     def concept(self, id: int, kind: Kind) -> Concept:
-        if id not in range(count := len(self.gallery.store.channels(kind))):
+        if id not in range(count := len(self.store.basis(kind))):
             raise NotFound(f"There is no concept {id}. Give a number from 0 to {count - 1}.")
         return self.gallery.concepts.get(id, kind=kind)
 
     def examples(self, ids: Sequence[int], kind: Kind, count: int) -> list[list[tuple[int, Image.Image]]]:
         """For each concept, crops with the index of the image that each is from."""
-        found = find_examples(self.gallery.store, [self.concept(id, kind).channels for id in ids], count)
+        found = find_examples(self.store.basis(kind), [self.concept(id, kind).id for id in ids], count)
         return [[(example.index, crop(self.store, example)) for example in examples] for examples in found]
 
     def uses(self, id: int, kind: Kind) -> list[Use]:
         """The classes that rely on a concept, the most reliant first."""
-        predictions, shares = self._usage.get(kind) or self._usage.put(kind, self._measure_usage(kind))
+        predictions, shares = self._usage(kind)
         best = shares[:, id].argsort(descending=True, stable=True)[:_MOST_USES].tolist()
         return [Use(self.gallery.classes[predictions[row]], float(shares[row, id])) for row in best]
 
     def _measure_usage(self, kind: Kind) -> tuple[list[int], Tensor]:
         """The predicted classes, and the shares `(classes, concepts)` in an even sample of each one's images."""
-        predictions, concepts = np.unique(self.table.predictions).tolist(), self.gallery.store.channels(kind)
-        owners = torch.tensor([id for id, channels in enumerate(concepts) for _ in channels])
-        members = [channel for channels in concepts for channel in channels]
-        shares = torch.zeros(len(predictions), len(concepts))
-        for row, prediction in zip(shares, predictions, strict=True):
+        predictions, shares = np.unique(self.table.predictions).tolist(), []
+        for prediction in predictions:
             indices = self.table.indices[self.table.predictions == prediction]
-            relevance = self.table.relevance(indices[:: math.ceil(len(indices) / _USAGE_SAMPLE)]).clamp(min=0)
-            by_channel = (relevance / relevance.sum(1, keepdim=True).clamp(min=1e-30)).mean(0)
-            row.index_add_(0, owners, by_channel[members])
-        return predictions, shares
+            sample = indices[:: math.ceil(len(indices) / _USAGE_SAMPLE)]
+            relevance = self.store.basis(kind).relevance(sample, positive=True)
+            shares.append((relevance / relevance.sum(1, keepdim=True).clamp(min=1e-30)).mean(0))
+        return predictions, torch.stack(shares)

@@ -15,6 +15,7 @@ from ratherthan.data.batches import chunks, decoded
 from ratherthan.data.sources import ImageSet
 from ratherthan.errors import RatherthanError
 from ratherthan.graph.split import Split
+from ratherthan.models import decision
 from ratherthan.models.classifier import Classifier
 from ratherthan.models.loading import numbered_classes
 from ratherthan.terminal import note
@@ -96,7 +97,7 @@ def _sample(
         if good:
             readable += good
             inputs = classifier.preprocessing.inputs([*good.values()])
-            predictions += split.logits(split.trunk(inputs)).argmax(1).tolist()
+            predictions += decision.predictions(split.logits(split.trunk(inputs))).tolist()
     return labels[readable], np.array(predictions, dtype=np.intp)
 
 

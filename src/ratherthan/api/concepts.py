@@ -8,13 +8,13 @@ from collections.abc import Iterable, Iterator
 
 from PIL import Image
 
+from ratherthan.concepts.basis import Channels, Kind
 from ratherthan.concepts.examples import crop, find_examples
-from ratherthan.concepts.groups import Channels
 from ratherthan.concepts.names import Concept, NamingRecipe
 from ratherthan.concepts.naming.encoder import UnavailableModel
 from ratherthan.concepts.naming.namer import name_concepts
 from ratherthan.concepts.naming.vocabulary import read_vocabulary
-from ratherthan.concepts.open_gallery import Kind, OpenGallery
+from ratherthan.concepts.open_gallery import OpenGallery
 from ratherthan.concepts.spreadsheet import export_names, import_names
 from ratherthan.contrast.paper import ranking
 from ratherthan.terminal import note
@@ -30,7 +30,7 @@ class Concepts:
         self.store = store
 
     def __len__(self) -> int:
-        return len(self.store.channels())
+        return len(self.store.basis())
 
     def __iter__(self) -> Iterator[Concept]:
         return iter(self.store.concepts())
@@ -50,7 +50,7 @@ class Concepts:
         return self.store.concepts([id], kind)[0]
 
     def examples(self, id: int, *, kind: Kind = "groups", count: int = 6) -> list[Image.Image]:
-        (examples,) = find_examples(self.store, [self.get(id, kind=kind).channels], count)
+        (examples,) = find_examples(self.store.basis(kind), [id], count)
         return [crop(self.store, example) for example in examples]
 
     def rename(self, id: int, name: str | None, *, kind: Kind = "groups", previous: str | None = None) -> Concept:
@@ -59,13 +59,13 @@ class Concepts:
         `previous` is the name that you saw, or "" for none. If it is given, no other manual name is replaced.
         """
         self.store.check_current()
-        channels = self.get(id, kind=kind).channels
-        self.store.names.set_manual({channels: name}, None if previous is None else {channels: previous})
+        key = self.store.basis(kind).key(self.get(id, kind=kind).id)
+        self.store.names.set_manual({key: name}, None if previous is None else {key: previous})
         return self.get(id, kind=kind)
 
     def mark_spurious(self, id: int, spurious: bool = True) -> Concept:
         self.store.check_current()
-        self.store.names.set_spurious({self[id].channels: spurious})
+        self.store.names.set_spurious({self.store.basis().key(self[id].id): spurious})
         return self[id]
 
     def export_names(self, path: str | os.PathLike[str]) -> None:
@@ -104,7 +104,7 @@ class Concepts:
         self.store.check_current()
         recipe = self._recipe(model, vocabulary)
         concepts = self.store.concepts(self._telling_channels() if ids is None and kind == "channels" else ids, kind)
-        name_concepts(self.store, [concept.channels for concept in concepts], recipe)
+        name_concepts(self.store, kind, [concept.id for concept in concepts], recipe)
         return self.store.concepts([concept.id for concept in concepts], kind)
 
     def name_new(self, *, model: str | None = None, vocabulary: str | os.PathLike[str] | None = None) -> None:
@@ -112,9 +112,10 @@ class Concepts:
         self.store.check_current()
         names, recipe = self.store.names, self._recipe(model, vocabulary)
         tried = names.tried() if recipe == names.recipe() else set()
-        if new := [channels for channels in self.store.channels() if channels not in tried]:
+        basis = self.store.basis()
+        if new := [id for id in basis.ids() if basis.key(id) not in tried]:
             try:
-                name_concepts(self.store, new, recipe)
+                name_concepts(self.store, basis.kind, new, recipe)
             except UnavailableModel as error:
                 command = ["ratherthan", "concepts", "name", "--auto", "--gallery", str(self.store.folder)]
                 for option, value in (("--naming-model", model), ("--vocabulary", vocabulary)):

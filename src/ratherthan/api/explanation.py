@@ -5,23 +5,24 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any
+from typing import Literal
 
 from torch import Tensor
 
 from ratherthan.concepts.examples import crop, find_examples
-from ratherthan.concepts.open_gallery import Kind, OpenGallery
-from ratherthan.contrast.heatmaps import Which, pair_heatmaps
-from ratherthan.contrast.pairs import Pair
-from ratherthan.contrast.result import Contrast, NearMiss, Reason, Side
+from ratherthan.concepts.open_gallery import OpenGallery
+from ratherthan.contrast.explaining import Answer
+from ratherthan.contrast.result import ContrastJson, Reason, Side
 from ratherthan.errors import RatherthanError
 from ratherthan.files import write_atomically
 from ratherthan.models.scores import Scores
 from ratherthan.report.explanations import explanation_page, notebook_cell, report_page
 from ratherthan.report.text import explanation_text
 from ratherthan.report.view import ExplanationView, illustrated, outline
+from ratherthan.store.pairs import NearMiss
 from ratherthan.terminal import track
 
+Which = Literal["query", "near_miss"]
 # The image that has the concepts of each side.
 HOLDERS: dict[Side, Which] = {"contains": "query", "lacks": "near_miss"}
 
@@ -37,8 +38,9 @@ class WhatIf:
 class Explanation:
     """Prints as text, and draws itself in a notebook. `contrast` holds all of its data."""
 
-    def __init__(self, store: OpenGallery, pair: Pair, contrast: Contrast, kind: Kind) -> None:
-        self.store, self.pair, self.contrast, self.kind = store, pair, contrast, kind
+    def __init__(self, store: OpenGallery, answer: Answer) -> None:
+        self.store, self.answer, self.pair, self.kind = store, answer, answer.pair, answer.basis.kind
+        self.contrast = contrast = answer.contrast
         self.fact: str = contrast.fact
         self.foil: str = contrast.foil
         self.sentence: str = contrast.sentence
@@ -55,22 +57,29 @@ class Explanation:
     def __repr__(self) -> str:
         return f"<Explanation: {self.sentence}>"
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> ContrastJson:
         return self.contrast.to_dict()
 
     def what_if(self, concepts: Iterable[int]) -> WhatIf:
         """Swap the concepts with these ids, whether or not the explanation lists them."""
-        store = self.store
-        channels = [channel for concept in self.store.concepts(concepts, self.kind) for channel in concept.channels]
-        logits = self.pair.swaps(store).logits([channels])[0, 0]
-        margin = float(logits[self.pair.fact] - logits[self.pair.foil])
-        return WhatIf(margin, store.manifest.classes[int(logits.argmax())])
+        basis, decision = self.answer.basis, self.pair.decision
+        ids = basis.ids(concepts)
+        logits = (self.answer.intervention or basis.intervention(self.pair)).logits([ids])[0, 0]
+        return WhatIf(float(decision.margin(logits)), self.store.manifest.classes[int(decision.outcome(logits))])
 
     def heatmaps(self, on: Which = "query", concepts: Iterable[int] | None = None) -> Tensor:
-        """`(concepts, H, W)` on the query or the near miss: of these ids, or of every reason in order."""
-        ids = [reason.concept.id for reason in self.contrast.reasons] if concepts is None else concepts
-        channels = [concept.channels for concept in self.store.concepts(ids, self.kind)]
-        return pair_heatmaps(self.store, self.pair, self.contrast.method, channels, on)
+        """`(concepts, H, W)` on the query or the near miss: of these ids, or of every reason in order.
+
+        They are positive for that image's class. The paper starts from its logit, a verified contrast from its margin.
+        """
+        pair, basis = self.pair, self.answer.basis
+        image, target, other = (
+            (pair.query, pair.fact, pair.foil) if on == "query" else (pair.donor, pair.foil, pair.fact)
+        )
+        if image is None or on not in ("query", "near_miss"):
+            raise RatherthanError("Ask for heatmaps on 'query', or on 'near_miss' if the explanation has one.")
+        ids = basis.ids([reason.concept.id for reason in self.contrast.reasons] if concepts is None else concepts)
+        return basis.heatmaps(image, ids, target, other if self.contrast.method == "verified" else None)
 
     def outline(self) -> ExplanationView:
         """What is drawn, short of the heatmaps and the examples."""
@@ -88,7 +97,7 @@ class Explanation:
         for side, on in HOLDERS.items():
             if ids := [reason.concept.id for reason in reasons if reason.side == side]:
                 maps.update(zip(ids, self.heatmaps(on, ids), strict=True))
-        found = find_examples(self.store, [reason.concept.channels for reason in reasons]) if reasons else []
+        found = find_examples(self.answer.basis, [reason.concept.id for reason in reasons])
         crops = [[crop(self.store, example) for example in examples] for examples in found]
         return illustrated(view, [maps[reason.concept.id] for reason in reasons], crops)
 

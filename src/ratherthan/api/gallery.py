@@ -13,17 +13,18 @@ from torch import Tensor
 
 from ratherthan.api.concepts import Concepts
 from ratherthan.api.explanation import Explanation
-from ratherthan.concepts.open_gallery import Kind, OpenGallery
-from ratherthan.contrast.explaining import Settings, explain_pair
-from ratherthan.contrast.pairs import NotFinite, Query, make_pair, run_queries, stored_queries
+from ratherthan.concepts.basis import Kind
+from ratherthan.concepts.open_gallery import OpenGallery
+from ratherthan.contrast.explaining import Settings, explain_query
 from ratherthan.contrast.result import Method
-from ratherthan.contrast.views import DEFAULT_VIEWS
 from ratherthan.data.batches import decoded
 from ratherthan.data.labels import ClassIndex
 from ratherthan.data.preprocessing import ImageLike
+from ratherthan.data.views import DEFAULT_VIEWS
 from ratherthan.errors import RatherthanError
 from ratherthan.graph.devices import pick_device
 from ratherthan.models.loading import ModelLike, load_as_indexed
+from ratherthan.store.queries import NotFinite, Query, run_queries, stored_queries
 from ratherthan.terminal import note
 
 _QUERIES_AT_ONCE = 8
@@ -96,12 +97,12 @@ class Gallery:
             options.get("range", "very_strong").replace("-", "_").replace(" ", "_"),
             options.get("concepts", "groups"),
             options.get("max_concepts"),
+            options.get("views", DEFAULT_VIEWS),
         )
         foil, chosen = options.get("rather_than"), options.get("near_miss")
         foil = None if foil is None else self.class_number(foil)
         donor = None if chosen is None else self._donor(chosen)
-        views = options.get("views", DEFAULT_VIEWS) if settings.method == "verified" else 0
-        remaining = iter(images)
+        remaining, views = iter(images), settings.query_views
         for batch in decoded(self._read_or_error, iter(lambda: list(islice(remaining, _QUERIES_AT_ONCE)), [])):
             queries = iter(self._queries([item for item in batch if not isinstance(item, Exception)], views))
             for item in batch:
@@ -119,8 +120,7 @@ class Gallery:
         self, query: Query, foil: int | None, donor: Query | None, settings: Settings
     ) -> Explanation | RatherthanError:
         try:
-            pair = make_pair(self.store, query, foil, donor)
-            return Explanation(self.store, pair, explain_pair(self.store, pair, settings), settings.kind)
+            return Explanation(self.store, explain_query(self.store, query, settings, foil, donor))
         except RatherthanError as error:
             return error
 

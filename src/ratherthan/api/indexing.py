@@ -106,7 +106,7 @@ def index(
         preprocessing = with_depth(classifier.preprocessing, found, classifier.preprocessing.bits or bits)
         classifier = replace(classifier, preprocessing=preprocessing)
     attribution = attribution_for(classifier, layer, relevance, place)
-    attribution.check_heatmaps()
+    attribution.check_rules()
     is_settled = bool(class_map) or options.get("classes") is not None
     classifier = named_by_labels(classifier, attribution.split, found, labels, is_settled=is_settled)
     find = classifier.class_index(class_map).find

@@ -7,13 +7,14 @@ import numpy as np
 
 from ratherthan.auditing.labels import duplicates, mislabelled, short_codes
 from ratherthan.auditing.mistakes import group_mistakes, mistake_margins
-from ratherthan.auditing.pairs import audit_pair, confused_pairs, stored_contrast
+from ratherthan.auditing.pairs import audit_pair, stored_contrast
 from ratherthan.auditing.result import Findings
 from ratherthan.concepts.examples import find_examples
 from ratherthan.concepts.open_gallery import OpenGallery
 from ratherthan.errors import RatherthanError
 from ratherthan.models.scores import Scores
 from ratherthan.report.paths import shareable
+from ratherthan.store.confusion import confused_pairs
 from ratherthan.store.gallery import Store
 
 # Each contrast searches a whole class for its near miss, so their number is bounded to keep the time linear.
@@ -63,8 +64,8 @@ def audit_gallery(
     margins, codes = mistake_margins(store.table), short_codes(store.table, seed)
     mistakes = group_mistakes(store, margins, explain, most)
     listed = [decider.concept for pair in pairs for decider in pair.concepts]
-    shown = {concept.id: concept.channels for concept in (*listed, *(group.concept for group in mistakes)) if concept}
-    examples = find_examples(store, [*shown.values()]) if shown else []
+    shown = [*dict.fromkeys(concept.id for concept in (*listed, *(group.concept for group in mistakes)) if concept)]
+    examples = find_examples(store.basis("groups"), shown)
     return Findings(
         model=shareable(store.manifest.model),
         layer=store.manifest.layer,

@@ -1,4 +1,4 @@
-"""Which pairs of classes the model confuses, and the concepts that decide between two classes."""
+"""The concepts that decide between two classes."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -9,14 +9,13 @@ from torch import Tensor
 
 from ratherthan.auditing.places import find_place, flags
 from ratherthan.auditing.result import Decider, PairAudit
-from ratherthan.concepts.examples import presence_maps
 from ratherthan.concepts.names import Concept
 from ratherthan.concepts.open_gallery import OpenGallery
-from ratherthan.contrast.explaining import Settings, explain_pair
-from ratherthan.contrast.pairs import make_pair, stored_queries
+from ratherthan.contrast.explaining import Settings, explain_query
 from ratherthan.contrast.result import Contrast
 from ratherthan.contrast.roles import are_tied
 from ratherthan.data.batches import chunks
+from ratherthan.store.queries import stored_queries
 from ratherthan.store.table import Table
 from ratherthan.terminal import progress, track
 
@@ -30,25 +29,7 @@ Explain = Callable[[int, int], Contrast]
 
 def stored_contrast(store: OpenGallery, index: int, foil: int) -> Contrast:
     (query,) = stored_queries(store, [index])
-    return explain_pair(store, make_pair(store, query, foil), Settings())
-
-
-def confused_pairs(table: Table, count: int) -> list[tuple[int, int]]:
-    """(fact, foil) of the pairs with the most mistakes, which mostly go to the fact. Close calls break ties."""
-    held = torch.from_numpy(np.unique(table.labels)).long()
-    labels, predictions = (torch.from_numpy(column).long() for column in (table.labels, table.predictions))
-    # pull[true][other] counts mistakes, and adds less than one for the probability that goes to the other class.
-    pull = torch.zeros(len(held), len(held), dtype=torch.float64)
-    for batch in torch.arange(len(table)).split(1024):
-        chances = table.logits(table.indices[batch.numpy()]).double().softmax(1)[:, held]
-        pull.index_add_(0, torch.searchsorted(held, labels[batch]), chances / (len(table) + 1))
-        pull.index_add_(0, torch.searchsorted(held, labels[batch]), (predictions[batch, None] == held).double())
-    first, second = torch.triu_indices(len(held), len(held), 1)
-    order = (pull + pull.T)[first, second].argsort(descending=True, stable=True)[:count]
-    return [
-        (int(held[a]), int(held[b])) if pull[b, a] >= pull[a, b] else (int(held[b]), int(held[a]))
-        for a, b in zip(first[order], second[order], strict=True)
-    ]
+    return explain_query(store, query, Settings(), foil).contrast
 
 
 def _mean_relevance(
@@ -59,7 +40,7 @@ def _mean_relevance(
     for batch in chunks(indices, 32):
         total += store.attribution.read(store.state(batch), fact, foil).relevance.sum((0, 1)).cpu()
         advance(len(batch))
-    return torch.stack([total[list(channels)].sum() for channels in store.channels()]) / len(indices)
+    return store.groups.pooled(total) / len(indices)
 
 
 def _contrasts(table: Table, members: Mapping[int, list[int]], explain: Explain, each: int) -> list[Contrast]:
@@ -88,7 +69,7 @@ def audit_pair(store: OpenGallery, fact: int, foil: int, explain: Explain, sampl
     counts = Counter(reason.concept.id for contrast in verified for reason in contrast.reasons)
 
     maps = {
-        label: torch.cat([presence_maps(store, some, store.channels()) for some in chunks(indices[:_MAPS], 32)])
+        label: torch.cat([store.basis("groups").presence(some) for some in chunks(indices[:_MAPS], 32)])
         for label, indices in members.items()
     }
 

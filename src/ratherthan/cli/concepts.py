@@ -13,8 +13,8 @@ from ratherthan.errors import RatherthanError
 from ratherthan.terminal import note, printable
 
 if TYPE_CHECKING:
+    from ratherthan.concepts.basis import Kind
     from ratherthan.concepts.names import Concept
-    from ratherthan.concepts.open_gallery import Kind
 
 
 def register(commands: Commands) -> None:

@@ -1,6 +1,6 @@
 """Crops that show what a concept is."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from weakref import WeakKeyDictionary
@@ -9,14 +9,11 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.nn import functional
 
-from ratherthan.concepts.groups import Channels
-from ratherthan.concepts.open_gallery import OpenGallery
+from ratherthan.concepts.basis import Basis
 from ratherthan.data.batches import chunks
 from ratherthan.errors import RatherthanError
 from ratherthan.store.gallery import Store
-from ratherthan.store.table import Table
 
 Box = tuple[int, int, int, int]
 
@@ -36,48 +33,31 @@ class Example:
     box: Box
 
 
-# A table is one committed version of a gallery, so what is remembered about it cannot go stale.
-_shortlists: WeakKeyDictionary[Table, dict[tuple[Channels, int], Tensor]] = WeakKeyDictionary()
-_examples: WeakKeyDictionary[OpenGallery, dict[tuple[Channels, int], list[Example]]] = WeakKeyDictionary()
+# A basis belongs to one committed version of a gallery, so what is remembered about it cannot go stale.
+_shortlists: WeakKeyDictionary[Basis, dict[int, Tensor]] = WeakKeyDictionary()
+_examples: WeakKeyDictionary[Basis, dict[tuple[int, int], list[Example]]] = WeakKeyDictionary()
 
 
-def _most_relevant(table: Table, concepts: Sequence[Channels], depth: int) -> Tensor:
+def _most_relevant(basis: Basis, depth: int) -> Tensor:
     """The indices `(concepts, depth)` of each concept's best images, in one pass and without exact copies."""
-    members = torch.tensor([channel for channels in concepts for channel in channels])
-    starts = torch.tensor([0, *map(len, concepts[:-1])]).cumsum(0)
-    best, indices, seen = torch.empty(len(concepts), 0), torch.empty(len(concepts), 0, dtype=torch.long), set[str]()
+    table = basis.store.table
+    best, indices, seen = torch.empty(len(basis), 0), torch.empty(len(basis), 0, dtype=torch.long), set[str]()
     for batch in chunks(table.indices.tolist(), _ROWS_AT_ONCE):
         firsts = dict(zip(reversed(table.read("digest", batch)), reversed(batch), strict=True))
         if fresh := sorted(index for digest, index in firsts.items() if digest not in seen):
             seen.update(firsts)
-            sums = functional.embedding_bag(members, table.relevance(fresh).T.contiguous(), starts, mode="sum")
-            best = torch.cat([best, sums], 1)
+            best = torch.cat([best, basis.relevance(fresh).T], 1)
             best, places = best.topk(min(depth, best.shape[1]))
-            indices = torch.cat([indices, torch.tensor(fresh).expand(len(concepts), -1)], 1).gather(1, places)
+            indices = torch.cat([indices, torch.tensor(fresh).expand(len(basis), -1)], 1).gather(1, places)
     return indices
 
 
-def _shortlist(store: OpenGallery, channels: Channels, depth: int) -> list[int]:
-    table = store.table
-    known = _shortlists.setdefault(table, {})
-    if (channels, depth) not in known:
-        # Reading the gallery is what takes time, so one pass serves every concept of this kind.
-        concepts = [*{channels, *store.channels("channels" if len(channels) == 1 else "groups")}]
-        known.update(zip(((c, depth) for c in concepts), _most_relevant(table, concepts, depth), strict=True))
-    return known[channels, depth].tolist()
-
-
-def presence_in(store: OpenGallery, activations: Tensor, concepts: Sequence[Channels]) -> Tensor:
-    """How much of each concept each place of some images shows, `(images, concepts, rows, columns)`."""
-    rows, columns = store.split.layer.grid(store.preprocessing.size)
-    response = store.split.response(activations)[:, -rows * columns :]
-    maps = torch.stack([store.groups.presence(response, channels) for channels in concepts], 1)
-    return maps.reshape(len(maps), -1, rows, columns).cpu()
-
-
-def presence_maps(store: OpenGallery, indices: Sequence[int], concepts: Sequence[Channels]) -> Tensor:
-    """`presence_in` those images of the gallery."""
-    return presence_in(store, store.table.activations(indices), concepts)
+def _shortlist(basis: Basis, id: int, depth: int) -> list[int]:
+    # Reading the gallery is what takes time, so one pass serves every concept.
+    known = _shortlists.setdefault(basis, {})
+    if depth not in known:
+        known[depth] = _most_relevant(basis, depth)
+    return known[depth][id].tolist()
 
 
 @lru_cache(maxsize=8)
@@ -112,10 +92,10 @@ def _outline(store: Store, index: int) -> Tensor:
     return torch.from_numpy(np.array(picture.resize((16, 16), Image.Resampling.BOX), np.int16))
 
 
-def _find(store: OpenGallery, channels: Channels, count: int) -> list[Example]:
-    examples, outlines = list[Example](), list[Tensor]()
-    for batch in chunks(_shortlist(store, channels, max(_SHORTLIST, 2 * count)), min(2 * count, 32)):
-        found = [region(one, store.preprocessing.size) for one in presence_maps(store, batch, [channels])[:, 0]]
+def _find(basis: Basis, id: int, count: int) -> list[Example]:
+    store, examples, outlines = basis.store, list[Example](), list[Tensor]()
+    for batch in chunks(_shortlist(basis, id, max(_SHORTLIST, 2 * count)), min(2 * count, 32)):
+        found = [region(one, store.preprocessing.size) for one in basis.presence(batch, [id])[:, 0]]
         # In a signed layer, a concept's absence is relevant too, but there is nothing to show of it.
         faint = max(peak for _, peak in found) / 2
         for index, (box, _) in sorted(zip(batch, found, strict=True), key=lambda item: item[1][1] < faint):
@@ -128,15 +108,15 @@ def _find(store: OpenGallery, channels: Channels, count: int) -> list[Example]:
     return examples
 
 
-def find_examples(store: OpenGallery, concepts: Sequence[Channels], count: int = 6) -> list[list[Example]]:
+def find_examples(basis: Basis, ids: Iterable[int], count: int = 6) -> list[list[Example]]:
     """For each concept, up to `count` places where it matters most, each in another picture."""
     if count < 1:
         raise RatherthanError("Ask for 1 example or more.")
-    known = _examples.setdefault(store, {})
-    keys = [(tuple(channels), count) for channels in concepts]
+    known = _examples.setdefault(basis, {})
+    keys = [(id, count) for id in basis.ids(ids)]
     for key in keys:
         if key not in known:
-            known[key] = _find(store, *key)
+            known[key] = _find(basis, *key)
     return [list(known[key]) for key in keys]
 
 

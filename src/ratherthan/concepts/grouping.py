@@ -12,6 +12,7 @@ from ratherthan.concepts.clustering import bounded_clusters
 from ratherthan.concepts.groups import Groups
 from ratherthan.data.batches import chunks
 from ratherthan.graph.fast.dense import dense
+from ratherthan.models import decision
 from ratherthan.store.gallery import Store
 from ratherthan.store.table import Table
 from ratherthan.terminal import progress
@@ -59,7 +60,7 @@ def _sample(store: Store, indices: list[int], seed: int) -> _Sample:
     with progress("Grouping channels", len(indices)) as advance:
         for batch in chunks(indices, 32):
             state, logits = store.state(batch), store.table.logits(batch)
-            fact = logits.argmax(1, keepdim=True)
+            fact = decision.predictions(logits)[:, None]
             # Each image is contrasted with its default foil: the best other class that the gallery holds.
             foil = held[logits.scatter(1, fact, -math.inf)[:, held].argmax(1)][:, None]
             towards = torch.zeros_like(logits).scatter(1, foil, -1.0).scatter(1, fact, 1.0).to(store.device)

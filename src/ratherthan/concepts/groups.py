@@ -3,17 +3,18 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
+from ratherthan.concepts.basis import Channels
 from ratherthan.files import read_json, write_json
 from ratherthan.store.manifest import Manifest
 
 GROUPS = "concepts.json"
-
-Channels = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,18 @@ class Groups:
     centres: tuple[float, ...]
     weights: tuple[float, ...]
     far: float
+
+    @cached_property
+    def _bags(self) -> tuple[Tensor, Tensor]:
+        """All groups' channels in a row, and where each group starts in it."""
+        members = torch.tensor([channel for channels in self.channels for channel in channels])
+        return members, torch.tensor([0, *map(len, self.channels[:-1])]).cumsum(0)
+
+    def pooled(self, by_channel: Tensor) -> Tensor:
+        """From `(..., channels)` to each concept's sum, `(..., concepts)`."""
+        members, starts = self._bags
+        rows = by_channel.reshape(-1, by_channel.shape[-1]).T.contiguous()
+        return functional.embedding_bag(members, rows, starts, mode="sum").T.reshape(*by_channel.shape[:-1], -1)
 
     def presence(self, response: Tensor, channels: Sequence[int]) -> Tensor:
         """How much of a concept each position shows: `(N, positions)` from a `Split.response`."""

@@ -1,16 +1,17 @@
 """The names of concepts on disk. A name belongs to a model, a layer and a set of channels."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
+from typing_extensions import TypedDict
 
-from ratherthan.concepts.groups import Channels, scope
-from ratherthan.concepts.naming.vocabulary import LONGEST_NAME as LONGEST_NAME
-from ratherthan.concepts.naming.vocabulary import Term, built_in_terms
+from ratherthan.concepts.basis import Basis, Channels
+from ratherthan.concepts.groups import scope
+from ratherthan.concepts.naming.vocabulary import LONGEST_NAME, Term, built_in_terms
 from ratherthan.errors import Outdated, RatherthanError
 from ratherthan.files import read_json, write_json
 from ratherthan.store.manifest import Manifest
@@ -30,6 +31,17 @@ class Name:
     confidence: float | None = None
 
 
+class ConceptJson(TypedDict):
+    """What `ratherthan concepts list --json` prints. `confidence` is that of an automatic name."""
+
+    id: int
+    name: str | None
+    confidence: float | None
+    manual: bool
+    spurious: bool
+    channels: list[int]
+
+
 @dataclass(frozen=True)
 class Concept:
     """`fingerprint` is that of the fitted concepts among which it has this id. A single channel has none."""
@@ -44,11 +56,11 @@ class Concept:
     def title(self) -> str:
         return self.name.text if self.name else f"concept {self.id}"
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> ConceptJson:
         return {
             "id": self.id,
-            "name": self.name and self.name.text,
-            "confidence": self.name and self.name.confidence,
+            "name": self.name.text if self.name else None,
+            "confidence": self.name.confidence if self.name else None,
             "manual": self.name is not None and self.name.confidence is None,
             "spurious": self.spurious,
             "channels": list(self.channels),
@@ -95,16 +107,16 @@ class NameFile:
             yield content[self.scope]
             write_json(self.path, content)
 
-    def concepts(self, channels: Mapping[int, Channels], fingerprint: str | None = None) -> list[Concept]:
-        """The concepts with those ids and channels. A manual name outranks an automatic one."""
+    def concepts(self, basis: Basis, ids: Iterable[int], fingerprint: str | None = None) -> list[Concept]:
+        """Those concepts of the basis. A manual name outranks an automatic one."""
         records, concepts = self._read()[self.scope], []
-        for id, members in channels.items():
-            record = records.get(_key(members), {})
+        for id in dict.fromkeys(ids):
+            record = records.get(_key(basis.key(id)), {})
             name = Name(*record["automatic"]) if record.get("automatic") else None
             if manual := record.get("manual"):
                 term = built_in_terms().get(manual)
                 name = Name(manual, term.article if term else "")
-            concepts.append(Concept(id, members, name, record.get("spurious", False), fingerprint))
+            concepts.append(Concept(id, basis.channels(id), name, record.get("spurious", False), fingerprint))
         return concepts
 
     def _get(self, field: str) -> dict[Channels, Any]:

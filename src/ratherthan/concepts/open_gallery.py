@@ -2,18 +2,18 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
 
 import torch
 
-from ratherthan.concepts.groups import Channels, Groups, read_fingerprint, read_groups
+from ratherthan.concepts.basis import Basis, Kind
+from ratherthan.concepts.channel_sets import ChannelSets
+from ratherthan.concepts.groups import Groups, read_fingerprint, read_groups
 from ratherthan.concepts.names import Concept, NameFile
 from ratherthan.errors import Outdated, RatherthanError
 from ratherthan.store.gallery import Store
-
-Kind = Literal["groups", "channels"]
 
 
 class OpenGallery(Store):
@@ -23,6 +23,7 @@ class OpenGallery(Store):
         super().__init__(folder, device)
         self.names = NameFile(folder, self.manifest)
         self.fingerprint: str | None = None
+        self._channel_sets: dict[Kind, ChannelSets] = {}
         # An unfinished gallery opens all the same, and says so when its concepts are asked for.
         with suppress(RatherthanError, OSError):
             _ = self.groups
@@ -48,18 +49,19 @@ class OpenGallery(Store):
                 "Reopen the gallery: load it again, or restart its server."
             )
 
-    def channels(self, kind: Kind = "groups") -> tuple[Channels, ...]:
+    def channel_sets(self, kind: Kind = "groups") -> ChannelSets:
         if kind not in ("groups", "channels"):
             raise RatherthanError(f"There are no concepts of the kind {kind!r}. Use 'groups' or 'channels'.")
-        return self.groups.channels if kind == "groups" else tuple((c,) for c in range(self.manifest.channels))
+        if kind not in self._channel_sets:
+            singles = tuple((channel,) for channel in range(self.manifest.channels))
+            groups = self.groups if kind == "groups" else replace(self.groups, channels=singles)
+            self._channel_sets[kind] = ChannelSets(self, kind, groups)
+        return self._channel_sets[kind]
+
+    def basis(self, kind: Kind = "groups") -> Basis:
+        return self.channel_sets(kind)
 
     def concepts(self, ids: Iterable[int] | None = None, kind: Kind = "groups") -> list[Concept]:
         """All concepts of that kind, or those with these ids, in that order."""
-        channels = self.channels(kind)
-        wanted = range(len(channels)) if ids is None else list(ids)
-        for id in wanted:
-            if id not in range(len(channels)):
-                noun = "concept" if kind == "groups" else "channel"
-                raise RatherthanError(f"There is no {noun} {id!r}. Give a number from 0 to {len(channels) - 1}.")
-        fingerprint = self.fingerprint if kind == "groups" else None
-        return self.names.concepts({int(id): channels[int(id)] for id in wanted}, fingerprint)
+        basis = self.basis(kind)
+        return self.names.concepts(basis, basis.ids(ids), None if kind == "channels" else self.fingerprint)

@@ -5,9 +5,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from ratherthan.concepts.groups import Channels
+from ratherthan.concepts.basis import Channels, Kind
 from ratherthan.concepts.names import tidy_name
-from ratherthan.concepts.open_gallery import Kind, OpenGallery
+from ratherthan.concepts.open_gallery import OpenGallery
 from ratherthan.data.tables import Row, read_table, write_table
 from ratherthan.errors import RatherthanError
 from ratherthan.files import check_not_stored
@@ -38,7 +38,7 @@ def _model(store: OpenGallery) -> str:
 def export_names(store: OpenGallery, path: str | os.PathLike[str]) -> None:
     """Every group, then the single channels that have a name."""
     check_not_stored(file := Path(path).expanduser())
-    groups = set(store.channels())
+    groups = set(store.groups.channels)
     singles = [c for c in store.concepts(kind="channels") if c.name and c.channels not in groups]
     rows = []
     for kind, concepts in (("group", store.concepts()), ("channel", singles)):
@@ -98,7 +98,7 @@ def import_names(
     Without `overwrite`, an export replaces only the manual names that it was made with.
     """
     store.check_current()
-    known, manual = {*store.channels(), *store.channels("channels")}, store.names.manual()
+    known, manual = {*store.groups.channels, *store.channel_sets("channels").groups.channels}, store.names.manual()
     names, lines, changes = dict[Channels, str | None](), dict[Channels, int](), dict[Channels, str | None]()
     rows = read_table(Path(path).expanduser(), _COLUMNS, optional=set(_COLUMNS) - {"name"})
     keeps_newer, notes = _is_export(rows) and not overwrite, list[str]()

@@ -4,19 +4,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
-import torch
 from torch import Tensor
 
-from ratherthan.concepts.open_gallery import Kind, OpenGallery
+from ratherthan.concepts.basis import Basis, Intervention, Kind
+from ratherthan.concepts.open_gallery import OpenGallery
+from ratherthan.concepts.swaps import Swaps
 from ratherthan.contrast import paper, sentence, swap_search
-from ratherthan.contrast.pairs import Pair, Query
 from ratherthan.contrast.result import Contrast, Difference, Method, Reason, Side, Status
 from ratherthan.contrast.roles import LEAST_SHARE, swap_reasons
-from ratherthan.contrast.swaps import Swaps
-from ratherthan.contrast.views import VIEWS
 from ratherthan.contrast.wording import a_class
+from ratherthan.data.views import DEFAULT_VIEWS, VIEWS
 from ratherthan.errors import RatherthanError
 from ratherthan.store.gallery import Store
+from ratherthan.store.pairs import Pair, make_pair
+from ratherthan.store.queries import Query
 
 MOST_GROUPS = 16
 _MOST_UNVERIFIED = 5
@@ -24,12 +25,13 @@ _MOST_UNVERIFIED = 5
 
 @dataclass(frozen=True)
 class Settings:
-    """`range` is for the paper's method; `concepts` and `max_concepts` are for the verified one."""
+    """`range` is for the paper's method; the others are for the verified one."""
 
     method: Method = "verified"
     range: str = "very_strong"
     concepts: Kind = "groups"
     max_concepts: int | None = None
+    views: int = DEFAULT_VIEWS
 
     def __post_init__(self) -> None:
         if self.method not in ("verified", "paper"):
@@ -43,11 +45,36 @@ class Settings:
     def kind(self) -> Kind:
         return "channels" if self.method == "paper" else self.concepts
 
+    @property
+    def query_views(self) -> int:
+        """How many views of the query have to go through the model with it."""
+        return self.views if self.method == "verified" else 0
 
-def explain_pair(store: OpenGallery, pair: Pair, settings: Settings) -> Contrast:
-    if settings.method == "paper":
-        return _by_paper(store, pair, settings.range)
-    return _unverified(store, pair, settings) if pair.donor is None else _verified(store, pair, pair.donor, settings)
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    """A contrast, the pair and basis that it speaks of, and what changes the query's concepts, given a near miss."""
+
+    contrast: Contrast
+    pair: Pair
+    basis: Basis
+    intervention: Intervention | None
+
+
+def explain_query(
+    store: OpenGallery, query: Query, settings: Settings, foil: int | None = None, donor: Query | None = None
+) -> Answer:
+    """The one way from a query to its contrast. The foil and the near miss are chosen unless they are given."""
+    return explain_pair(store, make_pair(store, query, foil, donor), settings)
+
+
+def explain_pair(store: OpenGallery, pair: Pair, settings: Settings) -> Answer:
+    basis = store.channel_sets(settings.kind)
+    if pair.donor is None and settings.method == "verified":
+        return Answer(_unverified(store, pair, settings), pair, basis, None)
+    swaps = basis.intervention(pair)
+    explain = _by_paper if settings.method == "paper" else _by_swap
+    return Answer(explain(store, pair, swaps, settings), pair, basis, swaps)
 
 
 def channel_relevance(store: Store, query: Query, target: int) -> Tensor:
@@ -57,12 +84,11 @@ def channel_relevance(store: Store, query: Query, target: int) -> Tensor:
     return store.attribution.read(query.state.take([0]), target).relevance[0].sum(0).cpu()
 
 
-def _by_paper(store: OpenGallery, pair: Pair, range: str) -> Contrast:
-    swaps = pair.swaps(store)
-    assert pair.donor is not None
+def _by_paper(store: OpenGallery, pair: Pair, swaps: Swaps, settings: Settings) -> Contrast:
+    range = settings.range
     query, near_miss = (
         channel_relevance(store, pair.query, pair.fact),
-        channel_relevance(store, pair.donor, pair.foil),
+        channel_relevance(store, pair.needed_donor(store), pair.foil),
     )
     ranges = paper.contrast_ranges(query, near_miss)
     sides: list[tuple[Side, tuple[int, ...], Tensor]] = [
@@ -78,15 +104,13 @@ def _by_paper(store: OpenGallery, pair: Pair, range: str) -> Contrast:
     return replace(contrast, spans=sentence.paper_sentence(contrast.fact, contrast.foil, contrast.reasons, range))
 
 
-def _verified(store: OpenGallery, pair: Pair, donor: Query, settings: Settings) -> Contrast:
-    channels = store.channels(settings.kind)
-    swaps = pair.swaps(store)
+def _by_swap(store: OpenGallery, pair: Pair, swaps: Swaps, settings: Settings) -> Contrast:
     limit = settings.max_concepts or (
-        MOST_GROUPS if settings.kind == "groups" else max(MOST_GROUPS, len(channels) // 2)
+        MOST_GROUPS if settings.kind == "groups" else max(MOST_GROUPS, swaps.concepts // 2)
     )
-    choice = swap_search.choose(swaps, channels, pair.foil, -float(swap_search.lag(donor.logits[0], pair.foil)), limit)
-    concepts = store.concepts(choice.ids, settings.kind)
-    reasons = swap_reasons(swaps, store.groups, concepts, choice, pair.fact, pair.foil)
+    donor_lead = -float(pair.decision.lag(pair.needed_donor(store).logits[0]))
+    choice = swap_search.choose(swaps, pair.decision, donor_lead, limit)
+    reasons = swap_reasons(swaps, store.concepts(choice.ids, settings.kind), choice, pair.decision)
     contrast = _swapped(store, pair, swaps, "verified", reasons)
     words = sentence.verified_sentence(
         contrast.fact, contrast.foil, contrast.reasons, flips=contrast.status == "verified"
@@ -107,7 +131,7 @@ def _cautions(store: OpenGallery, pair: Pair, choice: swap_search.Choice) -> lis
 
 
 def _view_notes(store: Store, pair: Pair) -> list[str]:
-    predictions = pair.query.logits[1:].argmax(1).tolist()
+    predictions = pair.decision.outcome(pair.query.logits[1:]).tolist()
     return [
         f"The prediction is fragile: shown {view}, the image becomes {a_class(store.manifest.classes[found])}."
         for view, found in zip(VIEWS, predictions, strict=False)
@@ -116,8 +140,7 @@ def _view_notes(store: Store, pair: Pair) -> list[str]:
 
 
 def _unverified(store: OpenGallery, pair: Pair, settings: Settings) -> Contrast:
-    relevance = store.attribution.read(pair.query.state.take([0]), pair.fact, pair.foil).relevance[0].sum(0).cpu()
-    shares = paper.shares(torch.stack([relevance[list(c)].sum() for c in store.channels(settings.kind)]))
+    shares = paper.shares(store.basis(settings.kind).evidence(pair.query, pair.decision))
     best = shares.argsort(descending=True, stable=True)[: settings.max_concepts or _MOST_UNVERIFIED].tolist()
     concepts = store.concepts([id for id in best if shares[id] > 0], settings.kind)
     reasons = tuple(
@@ -136,16 +159,16 @@ def _unverified(store: OpenGallery, pair: Pair, settings: Settings) -> Contrast:
 def _swapped(
     store: Store,
     pair: Pair,
-    swaps: Swaps,
+    intervention: Intervention,
     method: Method,
     reasons: Sequence[Reason],
     ranges: Mapping[str, Difference] | None = None,
 ) -> Contrast:
     """The contrast with what the model says as the reasons are swapped, most relevant first."""
     ordered = sorted(reasons, key=lambda reason: -reason.relevance)
-    logits = swaps.logits(list(accumulate((reason.concept.channels for reason in ordered), initial=())))[:, 0]
-    margins = (logits[:, pair.fact] - logits[:, pair.foil]).tolist()
-    prediction = int(logits[-1].argmax())
+    logits = intervention.logits(list(accumulate(((reason.concept.id,) for reason in ordered), initial=())))[:, 0]
+    margins = pair.decision.margin(logits).tolist()
+    prediction = int(pair.decision.outcome(logits[-1]))
     steps = tuple(replace(reason, margin_after=margin) for reason, margin in zip(ordered, margins[1:], strict=True))
     return replace(
         _contrast(store, pair, method, "verified" if prediction == pair.foil else "partial", steps),
@@ -164,7 +187,7 @@ def _contrast(store: Store, pair: Pair, method: Method, status: Status, reasons:
         method=method,
         status=status,
         layer=store.manifest.layer,
-        margin=float(logits[pair.fact] - logits[pair.foil]),
+        margin=float(pair.decision.margin(logits)),
         margin_after_swap=None,
         prediction_after_swap=None,
         near_miss=pair.near_miss,

@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple, NotRequired, cast
+
+from typing_extensions import TypedDict
 
 from ratherthan.concepts.names import Concept
+from ratherthan.store.pairs import NearMiss
 
 Method = Literal["verified", "paper"]
 Side = Literal["contains", "lacks"]
@@ -23,13 +26,41 @@ class Span(NamedTuple):
     side: Side | None = None
 
 
-@dataclass(frozen=True)
-class NearMiss:
-    """`index` is None for an image from outside the gallery."""
-
+class NearMissJson(TypedDict):
     index: int | None
     path: str | None
     similarity: float
+
+
+class ReasonJson(TypedDict):
+    id: int
+    name: str | None
+    confidence: float | None
+    channels: list[int]
+    relevance: float
+    role: Role
+    nearly_absent: bool
+    margin_after: float | None
+
+
+class ContrastJson(TypedDict):
+    """What `ratherthan explain --json` prints, and the explorer serves."""
+
+    image: str | None
+    fact: str
+    foil: str
+    method: Method
+    status: Status
+    layer: str
+    margin: float
+    margin_after_swap: float | None
+    prediction_after_swap: str | None
+    near_miss: NearMissJson | None
+    contains: list[ReasonJson]
+    lacks: list[ReasonJson]
+    sentence: str
+    notes: list[str]
+    ranges: NotRequired[dict[str, dict[Side, list[int]]]]
 
 
 @dataclass(frozen=True)
@@ -52,12 +83,12 @@ class Reason:
         """Whether it speaks for the fact, by a share worth naming."""
         return self.role in ("reason", "differs")
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> ReasonJson:
         name = self.concept.name
         return {
             "id": self.concept.id,
-            "name": name and name.text,
-            "confidence": name and name.confidence,
+            "name": name.text if name else None,
+            "confidence": name.confidence if name else None,
             "channels": list(self.concept.channels),
             "relevance": self.relevance,
             "role": self.role,
@@ -112,10 +143,18 @@ class Contrast:
     def channels(self) -> list[int]:
         return [channel for reason in self.reasons for channel in reason.concept.channels]
 
-    def to_dict(self) -> dict[str, Any]:
-        plain = ("image", "fact", "foil", "method", "status", "layer", "margin", "margin_after_swap")
-        content = {name: getattr(self, name) for name in (*plain, "prediction_after_swap")} | {
-            "near_miss": self.near_miss and asdict(self.near_miss),
+    def to_dict(self) -> ContrastJson:
+        content: ContrastJson = {
+            "image": self.image,
+            "fact": self.fact,
+            "foil": self.foil,
+            "method": self.method,
+            "status": self.status,
+            "layer": self.layer,
+            "margin": self.margin,
+            "margin_after_swap": self.margin_after_swap,
+            "prediction_after_swap": self.prediction_after_swap,
+            "near_miss": cast(NearMissJson, asdict(self.near_miss)) if self.near_miss else None,
             "contains": [reason.to_dict() for reason in self.contains],
             "lacks": [reason.to_dict() for reason in self.lacks],
             "sentence": self.sentence,

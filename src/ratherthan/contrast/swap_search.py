@@ -10,11 +10,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
-import torch
 from torch import Tensor
 
-from ratherthan.concepts.groups import Channels
-from ratherthan.contrast.swaps import Swaps
+from ratherthan.concepts.swaps import Swaps
+from ratherthan.models.decision import Decision
 
 # A swap that only just flips the decision would not survive a small change to the image. So it must go past
 # zero by this part of the gap between the two images, as long as that is not most of the near miss's own lead.
@@ -34,30 +33,17 @@ class Choice:
     lead: float
 
 
-def lag(logits: Tensor, foil: int) -> Tensor:
-    """How far the foil is behind the best other class; negative when it wins."""
-    return _rivals(logits, foil).amax(-1) - logits[..., foil]
-
-
-def _rivals(logits: Tensor, foil: int) -> Tensor:
-    return logits.index_fill(-1, torch.tensor([foil], device=logits.device), -math.inf)
-
-
 @dataclass(frozen=True)
 class _Test:
     swaps: Swaps
-    concepts: Sequence[Channels]
-    foil: int
+    decision: Decision
     leads: Tensor  # By how much the foil must win, for each of the query's views.
     views: tuple[int, ...]
-
-    def channels(self, ids: Sequence[int]) -> list[int]:
-        return [channel for id in ids for channel in self.concepts[id]]
 
     def shortfalls(self, lists: Sequence[Sequence[int]], views: Sequence[int] | None = None) -> Tensor:
         """`(lists, views)`. A list passes if all of its values are negative."""
         views = list(views or self.views)
-        return lag(self.swaps.logits([self.channels(ids) for ids in lists], views), self.foil) + self.leads[views]
+        return self.decision.lag(self.swaps.logits(lists, views)) + self.leads[views]
 
     def passing(self, lists: Sequence[Sequence[int]], hardest: int) -> list[Sequence[int]]:
         """The lists that pass. Most fail in the query or its hardest view, and are spared the others."""
@@ -67,15 +53,8 @@ class _Test:
 
     def effects(self, ids: Sequence[int]) -> Tensor:
         """What swapping each concept as well is expected to gain, `(views, concepts)`."""
-
-        def soft_lag(logits: Tensor) -> Tensor:
-            return _rivals(logits, self.foil).logsumexp(-1) - logits[:, self.foil]
-
         # At first the slope halfway to the near miss predicts best. Later the nearest rival matters.
-        effects = self.swaps.effects(soft_lag, self.channels(ids), 0.0 if ids else 0.5)[list(self.views)]
-        owners = torch.tensor([id for id, channels in enumerate(self.concepts) for _ in channels])
-        by_channel = effects[:, self.channels(range(len(self.concepts)))]
-        return torch.zeros(len(effects), len(self.concepts)).index_add_(1, owners, by_channel)
+        return self.swaps.effects(self.decision.smooth_lag, ids, 0.0 if ids else 0.5)[list(self.views)]
 
 
 def _grown(test: _Test, limit: int) -> list[int]:
@@ -110,19 +89,19 @@ def _pruned(test: _Test, ids: Sequence[int]) -> Sequence[int]:
     return ids
 
 
-def choose(swaps: Swaps, concepts: Sequence[Channels], foil: int, donor_lead: float, limit: int) -> Choice:
+def choose(swaps: Swaps, decision: Decision, donor_lead: float, limit: int) -> Choice:
     """At most `limit` concepts. `donor_lead` is by how much the foil wins in the near miss."""
     views = tuple(range(swaps.views))
-    lags = lag(swaps.logits([[]], views)[0], foil).clamp(min=0)
+    lags = decision.lag(swaps.logits([[]], views)[0]).clamp(min=0)
     # The floor covers the rounding of the stored activation.
     floor = 1e-3 * (lags + donor_lead)
     safety = (SAFETY * (lags + donor_lead)).clamp(max=_MOST_OF_LEAD * donor_lead)
     # Going halfway keeps the list from shrinking when a change to the image only makes the model less sure.
     leads = ((donor_lead - lags) / 2).maximum(safety).maximum(floor)
-    stable = _Test(swaps, concepts, foil, leads, views)
+    stable = _Test(swaps, decision, leads, views)
     plain = replace(stable, leads=floor, views=(0,))
     for test in (stable, plain):
-        ids = _grown(test, min(limit, len(concepts)))
+        ids = _grown(test, min(limit, swaps.concepts))
         if test.shortfalls([ids]).max() < 0:
             return Choice(tuple(_pruned(test, ids)), flips=True, stable=test is stable, lead=float(test.leads[0]))
     prefixes = [ids[: count + 1] for count in range(len(ids))]

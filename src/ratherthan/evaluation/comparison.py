@@ -5,18 +5,18 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 import numpy as np
-from torch import Tensor
 
-from ratherthan.concepts.groups import Channels
 from ratherthan.concepts.open_gallery import OpenGallery
+from ratherthan.concepts.swaps import Swaps
 from ratherthan.contrast import paper
 from ratherthan.contrast.explaining import Settings, explain_pair
-from ratherthan.contrast.pairs import Pair, run_queries, stored_queries
 from ratherthan.contrast.result import Contrast, Method
-from ratherthan.contrast.swaps import Swaps
 from ratherthan.evaluation.measures import Altered, Explained
 from ratherthan.evaluation.population import Population
 from ratherthan.evaluation.trials import Trial
+from ratherthan.models.decision import Decision, TopClass
+from ratherthan.store.pairs import Pair
+from ratherthan.store.queries import run_queries, stored_queries
 
 METHODS: tuple[Method, ...] = ("paper", "verified")
 RANDOM_ORDERS = 3
@@ -75,14 +75,14 @@ def compare(
     classes = store.manifest.classes
     (donor,) = stored_queries(store, [trial.near_miss])
     (query,) = run_queries(store, store.table.pixels([trial.index]), [None], views)
-    pair = Pair(replace(query, relevance=trial.relevance), population.fact, population.foil, None, donor)
-    contrasts = {method: explain_pair(store, pair, Settings(method)) for method in METHODS}
-    swaps = pair.swaps(store)
-    gap = float(_margins(pair, query.logits[0]) - _margins(pair, donor.logits[0]))
-
-    predictions = trial.copies.logits.argmax(1).tolist()
-    on_copies = Swaps(store.split, trial.copies.state, trial.copies.logits, swaps.donor)
-    after = on_copies.logits([contrasts[method].channels for method in METHODS], range(len(conditions))).argmax(2)
+    decision = TopClass(population.fact, population.foil)
+    pair = Pair(replace(query, relevance=trial.relevance), decision, None, donor)
+    contrasts = {method: explain_pair(store, pair, Settings(method)).contrast for method in METHODS}
+    gap = float(decision.margin(query.logits[0]) - decision.margin(donor.logits[0]))
+    predictions = decision.outcome(trial.copies.logits).tolist()
+    # The copies take the place of a query's views.
+    on_copies = replace(pair, query=replace(query, state=trial.copies.state, logits=trial.copies.logits))
+    channels = store.channel_sets("channels").intervention(pair)
 
     def concepts_of_copy(method: Method, place: int) -> frozenset[int] | None:
         if method == "paper":
@@ -91,26 +91,24 @@ def compare(
         if place >= explained_anew or predictions[place] != pair.fact:
             return None
         (copy,) = run_queries(store, [trial.copies.inputs[place]], [None], views)
-        return Explained.of(explain_pair(store, replace(pair, query=copy), Settings(method))).concepts
+        return Explained.of(explain_pair(store, replace(pair, query=copy), Settings(method)).contrast).concepts
 
     outcomes = {}
-    for method, swapped in zip(METHODS, after.tolist(), strict=True):
-        contrast, explained = contrasts[method], Explained.of(contrasts[method])
+    for method, contrast in contrasts.items():
+        basis, explained = store.channel_sets(Settings(method).kind), Explained.of(contrast)
+        after = basis.intervention(on_copies).logits([explained.concepts], range(len(conditions)))
+        swapped = decision.outcome(after[0]).tolist()
         copies = {
             name: Altered(explained, classes[predictions[at]], classes[swapped[at]], concepts_of_copy(method, at))
             for at, name in enumerate(conditions)
         }
-        concepts, channels = store.channels(Settings(method).kind), store.channels("channels")
-        by_concept = _at_random(pair, swaps, concepts, range(len(contrast.reasons) + 1), random)
+        swaps = channels if method == "paper" else basis.intervention(pair)
+        by_concept = _at_random(decision, swaps, range(len(contrast.reasons) + 1), random)
         by_channel = (
-            by_concept if method == "paper" else _at_random(pair, swaps, channels, (0, explained.channels), random)
+            by_concept if method == "paper" else _at_random(decision, channels, (0, explained.channels), random)
         )
         outcomes[method] = MethodResult(explained, _in_order(contrast), by_concept, by_channel, gap, copies)
-    return Comparison(trial.index, outcomes, _whole_ranges(pair, swaps, contrasts["paper"]))
-
-
-def _margins(pair: Pair, logits: Tensor) -> Tensor:
-    return logits[..., pair.fact] - logits[..., pair.foil]
+    return Comparison(trial.index, outcomes, _whole_ranges(decision, channels, contrasts["paper"]))
 
 
 def _in_order(contrast: Contrast) -> Swapped:
@@ -118,24 +116,22 @@ def _in_order(contrast: Contrast) -> Swapped:
     return Swapped((contrast.margin, *steps), len(contrast.channels), float(contrast.status == "verified"))
 
 
-def _at_random(
-    pair: Pair, swaps: Swaps, concepts: Sequence[Channels], counts: Sequence[int], random: np.random.Generator
-) -> Swapped:
+def _at_random(decision: Decision, swaps: Swaps, counts: Sequence[int], random: np.random.Generator) -> Swapped:
     """Each step swaps the first so many concepts of a random order."""
-    orders = [random.permutation(len(concepts)).tolist() for _ in range(RANDOM_ORDERS)]
-    prefixes = [[[c for id in order[:count] for c in concepts[id]] for count in counts] for order in orders]
-    logits = swaps.logits([channels for steps in prefixes for channels in steps]).view(RANDOM_ORDERS, len(counts), -1)
+    orders = [random.permutation(swaps.concepts).tolist() for _ in range(RANDOM_ORDERS)]
+    logits = swaps.logits([order[:count] for order in orders for count in counts]).view(RANDOM_ORDERS, len(counts), -1)
     return Swapped(
-        tuple(_margins(pair, logits).double().mean(0).tolist()),
-        fmean(len(steps[-1]) for steps in prefixes),
-        fmean((logits[:, -1].argmax(1) == pair.foil).tolist()),
+        tuple(decision.margin(logits).double().mean(0).tolist()),
+        fmean(sum(len(swaps.groups.channels[id]) for id in order[: counts[-1]]) for order in orders),
+        fmean((decision.outcome(logits[:, -1]) == decision.foil).tolist()),
     )
 
 
-def _whole_ranges(pair: Pair, swaps: Swaps, contrast: Contrast) -> dict[str, Swapped]:
+def _whole_ranges(decision: Decision, channels: Swaps, contrast: Contrast) -> dict[str, Swapped]:
     ranges = contrast.ranges or {}
-    logits = swaps.logits([found.contains + found.lacks for found in ranges.values()])[:, 0]
+    logits = channels.logits([found.contains + found.lacks for found in ranges.values()])[:, 0]
+    margins, flips = decision.margin(logits).tolist(), (decision.outcome(logits) == decision.foil).tolist()
     return {
-        name: Swapped((contrast.margin, float(_margins(pair, row))), len(found), float(row.argmax() == pair.foil))
-        for (name, found), row in zip(ranges.items(), logits, strict=True)
+        name: Swapped((contrast.margin, margin), len(found), float(flipped))
+        for (name, found), margin, flipped in zip(ranges.items(), margins, flips, strict=True)
     }

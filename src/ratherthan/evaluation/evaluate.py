@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from ratherthan.api.gallery import Gallery, load
-from ratherthan.contrast.views import DEFAULT_VIEWS
 from ratherthan.data.tables import write_table
+from ratherthan.data.views import DEFAULT_VIEWS
 from ratherthan.errors import RatherthanError
 from ratherthan.evaluation import summary, text
 from ratherthan.evaluation.conditions import Alterations, Sweep, parse_alterations, parse_sweep

@@ -1,15 +1,13 @@
 """Which two classes a study contrasts, and which images are its queries."""
 
-from collections import Counter
 from dataclasses import dataclass
 from itertools import permutations
 
 import numpy as np
 
 from ratherthan.errors import RatherthanError
+from ratherthan.store.confusion import confused_pairs
 from ratherthan.store.gallery import Store
-
-_CLOSE_CALLS = 2048
 
 
 @dataclass(frozen=True)
@@ -46,14 +44,7 @@ def _choose_pair(store: Store, fact: int | None, foil: int | None) -> tuple[int,
                 f"Index some, or choose another {option}."
             )
     pairs = [(one, other) for one, other in permutations(usable, 2) if fact in (None, one) and foil in (None, other)]
-    return pairs[0] if len(usable) == 2 or len(pairs) == 1 else _most_confused(store, usable, pairs)
-
-
-def _most_confused(store: Store, usable: list[int], pairs: list[tuple[int, int]]) -> tuple[int, int]:
-    """By mistakes in either direction, then by how often the two are the best classes in a close call."""
-    table = store.table
-    mistakes = Counter(zip(table.labels.tolist(), table.predictions.tolist(), strict=True))
-    close = table.indices[np.argsort(table.margins, kind="stable")[:_CLOSE_CALLS]]
-    best_two = table.logits(close)[:, usable].topk(2).indices.tolist()
-    rivals = Counter((usable[first], usable[second]) for first, second in best_two)
-    return max(pairs, key=lambda two: (mistakes[two] + mistakes[two[::-1]], rivals[two] + rivals[two[::-1]]))
+    if len(usable) == 2 or len(pairs) == 1:
+        return pairs[0]
+    allowed = set(pairs)
+    return next(pair for two in confused_pairs(table) for pair in sorted([two, two[::-1]]) if pair in allowed)

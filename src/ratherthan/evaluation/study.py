@@ -16,6 +16,7 @@ from ratherthan.evaluation.conditions import distinct
 from ratherthan.evaluation.lengths import CONTROLS, ORIGINAL, Lengths
 from ratherthan.evaluation.population import Population
 from ratherthan.evaluation.trials import Trial, run_trials
+from ratherthan.models import decision
 from ratherthan.report.paths import shareable
 from ratherthan.store.gallery import Store
 from ratherthan.terminal import progress
@@ -100,7 +101,7 @@ def _stand_ins(store: Store, population: Population, trial: Trial, random: np.ra
 
 def _observed(store: Store, trial: Trial, names: list[str], ranges: Mapping[str, Mapping[str, Difference]]) -> Observed:
     path, near_miss_path = (one and shareable(one) for one in store.table.paths([trial.index, trial.near_miss]))
-    predictions = [store.manifest.classes[number] for number in trial.copies.logits.argmax(1).tolist()]
+    predictions = [store.manifest.classes[number] for number in decision.predictions(trial.copies.logits).tolist()]
     lengths = {name: tuple(map(len, found.values())) for name, found in ranges.items()}
     by_condition = dict(zip(names, predictions, strict=True))
     return Observed(trial.index, path, trial.near_miss, near_miss_path, trial.similarity, lengths, by_condition)

@@ -40,18 +40,21 @@ class Attribution:
     def __init__(self, split: Split, kind: Relevance = "lrp") -> None:
         check_relevance(kind)
         self.split, self.kind = split, kind
-        self._head = self._prepared(split.head)
 
     def _prepared(self, part: Graph) -> Graph:
         return with_rules(part, self.split.graph) if self.kind == "lrp" else part
 
     @cached_property
+    def _head(self) -> Graph:
+        return self._prepared(self.split.head)
+
+    @cached_property
     def _trunk(self) -> Graph:
         return self._prepared(self.split.graph.between([INPUT], self.split.frontier))
 
-    def check_heatmaps(self) -> None:
-        """Raise now if an operator below the concept layer has no rule."""
-        _ = self._trunk
+    def check_rules(self) -> None:
+        """Raise now if an operator has no rule."""
+        _ = self._head, self._trunk
 
     def _back_to_layer(
         self, state: State, target: Classes | None, rather_than: Classes | None

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Mapping
 
 from ratherthan.concepts.names import Concept
-from ratherthan.contrast.result import Contrast, Difference, NearMiss, Reason
+from ratherthan.contrast.result import Contrast, Difference, Reason
 from ratherthan.contrast.sentence import PURPOSES
 from ratherthan.contrast.wording import class_words
+from ratherthan.store.pairs import NearMiss
 from ratherthan.terminal import printable
 
 

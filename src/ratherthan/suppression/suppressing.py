@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
-from ratherthan.concepts.examples import presence_in
 from ratherthan.concepts.names import Concept
 from ratherthan.concepts.open_gallery import OpenGallery
 from ratherthan.data.batches import check_two_classes
 from ratherthan.data.sources import ImageSet
 from ratherthan.errors import RatherthanError
 from ratherthan.graph.split import State
+from ratherthan.models import decision
 from ratherthan.models.classifier import Classifier
 from ratherthan.models.scores import Scores
 from ratherthan.suppression.regions import locate
@@ -63,7 +63,7 @@ class BeforeAndAfter:
 
 def _presence(store: OpenGallery, concepts: Sequence[Concept], state: State) -> Tensor:
     """`(N, concepts, rows, columns)`."""
-    return presence_in(store, state.activation, [concept.channels for concept in concepts])
+    return store.channel_sets().presence_in(state.activation, [concept.id for concept in concepts])
 
 
 def _survey(
@@ -76,7 +76,7 @@ def _survey(
     for batch in readable_batches(pixels, count, "Finding the concepts", store.device):
         state = store.split.trunk(store.preprocessing.inputs([*batch.values()], store.device))
         presence[[*batch]] = _presence(store, concepts, state)
-        predictions[[*batch]] = store.split.logits(state).argmax(1).cpu()
+        predictions[[*batch]] = decision.predictions(store.split.logits(state)).cpu()
         readable += batch
     return presence, predictions, readable
 

@@ -17,6 +17,7 @@ from ratherthan.graph.devices import full_precision, is_out_of_memory
 from ratherthan.graph.fast.dense import is_dense, tuned
 from ratherthan.graph.graph import Graph, Node
 from ratherthan.graph.layers import embedding_layer
+from ratherthan.models import decision
 from ratherthan.models.classifier import Classifier
 from ratherthan.models.scores import Scores
 from ratherthan.training.features import Pixels, Splits, cached_features
@@ -130,7 +131,7 @@ def retrain(
         part = tuned(replace(part, weights={**part.weights, **weights}))
 
         def scores(examples: LabelledInputs) -> Scores:
-            return Scores.count(model.classes, examples.labels, examples.outputs(part)[0].argmax(1).cpu())
+            return Scores.count(model.classes, examples.labels, decision.predictions(examples.outputs(part)[0]).cpu())
 
         outcome = Training(scores(validation), scores(test) if splits.test else None, epoch)
     trained = replace(graph, weights={**graph.weights, **weights}).to(torch.device("cpu"))

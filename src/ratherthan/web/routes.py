@@ -1,15 +1,17 @@
 """The JSON API."""
 
 import asyncio
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 
 from ratherthan.api.explanation import WhatIf
-from ratherthan.concepts.open_gallery import Kind
-from ratherthan.contrast.result import NearMiss
+from ratherthan.concepts.basis import Kind
+from ratherthan.concepts.names import Concept
+from ratherthan.contrast.result import ContrastJson
 from ratherthan.errors import RatherthanError
 from ratherthan.report.pages import data_uri
+from ratherthan.store.pairs import NearMiss
 from ratherthan.web import schemas
 from ratherthan.web.shared import Asked, Filtered, Open
 
@@ -74,8 +76,8 @@ async def upload_image(
         return schemas.Upload(id=await explorer.in_turn(explorer.browser.upload, content, name))
 
 
-@router.get("/explanations/{image}", response_model=schemas.ExplanationInfo, response_model_exclude_unset=True)
-async def explain(explorer: Open, question: Asked) -> dict[str, Any]:
+@router.get("/explanations/{image}")
+async def explain(explorer: Open, question: Asked) -> ContrastJson:
     return (await explorer.explain(question)).to_dict()
 
 
@@ -118,16 +120,20 @@ async def download(explorer: Open, question: Asked, format: Literal["html", "png
     )
 
 
+def _described(explorer: Open, concept: Concept, kind: Kind) -> schemas.ConceptInfo:
+    return {**concept.to_dict(), "uses": explorer.browser.uses(concept.id, kind)}
+
+
 @router.get("/concepts")
 def list_concepts(explorer: Open, kind: Kind = "groups") -> list[schemas.ConceptInfo]:
     """With `kind=channels`, each channel is a concept, as in the paper's method."""
     concepts = explorer.gallery.store.concepts(kind=kind)
-    return [schemas.ConceptInfo.of(concept, explorer.browser.uses(concept.id, kind)) for concept in concepts]
+    return [_described(explorer, concept, kind) for concept in concepts]
 
 
 @router.get("/concepts/{id}")
 def get_concept(explorer: Open, id: int, kind: Kind = "groups") -> schemas.ConceptInfo:
-    return schemas.ConceptInfo.of(explorer.browser.concept(id, kind), explorer.browser.uses(id, kind))
+    return _described(explorer, explorer.browser.concept(id, kind), kind)
 
 
 @router.patch("/concepts/{id}")

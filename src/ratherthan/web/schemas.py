@@ -1,13 +1,10 @@
 """The shapes of the JSON API, from which its OpenAPI description is made."""
 
-from typing import Self
-
 from pydantic import BaseModel, ConfigDict, Field
 
 from ratherthan.api.browsing import ListedImage, Use
-from ratherthan.concepts.names import Concept
+from ratherthan.concepts.names import ConceptJson
 from ratherthan.concepts.naming.vocabulary import LONGEST_NAME
-from ratherthan.contrast.result import Method, NearMiss, Role, Status
 
 
 class Problem(BaseModel):
@@ -39,39 +36,6 @@ class Upload(BaseModel):
     id: str = Field(description="Stands for the image wherever an index does.")
 
 
-class ReasonInfo(BaseModel):
-    id: int
-    name: str | None
-    confidence: float | None
-    channels: list[int]
-    relevance: float
-    role: Role
-    nearly_absent: bool
-    margin_after: float | None
-
-
-class ExplanationInfo(BaseModel):
-    """What `ratherthan explain --json` prints."""
-
-    model_config = ConfigDict(extra="allow")
-
-    image: str | None
-    fact: str
-    foil: str
-    method: Method
-    status: Status
-    layer: str
-    margin: float
-    margin_after_swap: float | None
-    prediction_after_swap: str | None
-    near_miss: NearMiss | None
-    contains: list[ReasonInfo]
-    lacks: list[ReasonInfo]
-    sentence: str
-    notes: list[str]
-    ranges: dict[str, dict[str, list[int]]] | None = None
-
-
 class Heatmaps(BaseModel):
     """A concept drawn on both images, as data URIs."""
 
@@ -90,25 +54,10 @@ class Examples(BaseModel):
     crops: list[Crop]
 
 
-class ConceptInfo(BaseModel):
-    id: int
-    name: str | None
-    confidence: float | None = Field(description="Of an automatic name.")
-    spurious: bool
-    channels: list[int]
-    uses: list[Use] = Field(description="The classes that rely on it most.")
+class ConceptInfo(ConceptJson):
+    """A concept, and the classes that rely on it most."""
 
-    @classmethod
-    def of(cls, concept: Concept, uses: list[Use]) -> Self:
-        name = concept.name
-        return cls(
-            id=concept.id,
-            name=name.text if name else None,
-            confidence=name.confidence if name else None,
-            spurious=concept.spurious,
-            channels=list(concept.channels),
-            uses=uses,
-        )
+    uses: list[Use]
 
 
 class ConceptChange(BaseModel):

@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, Query
 from fastapi.responses import HTMLResponse
 
-from ratherthan.concepts.open_gallery import Kind
+from ratherthan.concepts.basis import Kind
 from ratherthan.contrast.paper import RANGES
 from ratherthan.report.pages import render
 from ratherthan.report.text import naming
@@ -118,6 +118,6 @@ def concept_page(explorer: Open, id: int, kind: Kind = "groups") -> HTMLResponse
         kind=kind,
         concept=explorer.browser.concept(id, kind),
         uses=explorer.browser.uses(id, kind),
-        count=len(explorer.gallery.store.channels(kind)),
+        count=len(explorer.gallery.store.basis(kind)),
         command=explorer.suppress_command(),
     )

@@ -9,10 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ratherthan.concepts.examples import Box, Example, find_examples, presence_maps
-from ratherthan.concepts.groups import Channels
+from ratherthan.concepts.basis import Basis
+from ratherthan.concepts.examples import Box, Example, find_examples
 from ratherthan.concepts.naming.encoder import Encoder
-from ratherthan.concepts.open_gallery import OpenGallery
 from ratherthan.store.gallery import Store
 from ratherthan.terminal import track
 
@@ -53,10 +52,10 @@ def _in_two_places(maps: Tensor, examples: Sequence[Example]) -> bool:
     return second >= _SECOND_PEAK and mean <= _SPARSE
 
 
-def _look(store: OpenGallery, encoder: Encoder, channels: Channels, examples: Sequence[Example]) -> Sight | None:
-    table, preprocessing = store.table, store.preprocessing
+def _look(basis: Basis, encoder: Encoder, id: int, examples: Sequence[Example]) -> Sight | None:
+    table, preprocessing = basis.store.table, basis.store.preprocessing
     indices = [example.index for example in examples]
-    maps = functional.interpolate(presence_maps(store, indices, [channels]), preprocessing.size, mode="bilinear")
+    maps = functional.interpolate(basis.presence(indices, [id]), preprocessing.size, mode="bilinear")
     pictures, focus = [], []
     for example, pixels, presence in zip(examples, table.pixels(indices), maps[:, 0], strict=True):
         left, top, right, bottom = example.box
@@ -75,13 +74,12 @@ def _look(store: OpenGallery, encoder: Encoder, channels: Channels, examples: Se
     return Sight(crops, spot, label, _in_two_places(maps[:, 0], examples))
 
 
-def look_at(store: OpenGallery, encoder: Encoder, concepts: Sequence[Channels]) -> dict[Channels, Sight]:
+def look_at(basis: Basis, encoder: Encoder, ids: Sequence[int]) -> dict[int, Sight]:
     """Those of the concepts that have enough examples to be named."""
     sights = {
-        channels: _look(store, encoder, channels, find_examples(store, [channels])[0])
-        for channels in track(concepts, "Looking at the concepts")
+        id: _look(basis, encoder, id, find_examples(basis, [id])[0]) for id in track(ids, "Looking at the concepts")
     }
-    return {channels: sight for channels, sight in sights.items() if sight}
+    return {id: sight for id, sight in sights.items() if sight}
 
 
 def usual_sight(sights: Sequence[Sight]) -> Tensor:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch import Tensor
 
-from ratherthan.concepts.groups import Channels
+from ratherthan.concepts.basis import Channels, Kind
 from ratherthan.concepts.names import Name, NamingRecipe
 from ratherthan.concepts.naming.embeddings import VIEWS, Sight, look_at, usual_sight, whole_class
 from ratherthan.concepts.naming.encoder import Encoder
@@ -112,17 +112,19 @@ class Namer:
         return behind or best_name(*self.rivals(sight, weights), in_two_places=sight.in_two_places)
 
 
-def name_concepts(store: OpenGallery, concepts: Sequence[Channels], recipe: NamingRecipe) -> None:
+def name_concepts(store: OpenGallery, kind: Kind, ids: Sequence[int], recipe: NamingRecipe) -> None:
     """Name them, or record that their names are withheld. Naming all groups makes the recipe the gallery's own."""
-    groups = store.channels()
-    encoder, is_whole = Encoder(recipe.model, store.device), set(groups) <= set(concepts)
+    basis, groups = store.basis(kind), store.basis("groups")
+    encoder, is_whole = Encoder(recipe.model, store.device), basis is groups and len(set(ids)) == len(groups)
     seen_by = f"{encoder.fingerprint} {VIEWS}"
     stored = None if is_whole else store.names.usual_crop(seen_by)
-    sights = look_at(store, encoder, [*dict.fromkeys([*concepts, *(() if stored else groups)])])
-    names: dict[Channels, Name | None] = dict.fromkeys(concepts)
-    if shown := {channels: sights[channels] for channels in concepts if channels in sights}:
-        usual = torch.tensor(stored).view(2, -1) if stored else usual_sight([*sights.values()])
-        namer = Namer(store, encoder, [*shown.values()], usual, recipe.terms)
-        names.update({channels: if_confident(namer.name(sight)) for channels, sight in shown.items()})
+    sights = look_at(basis, encoder, ids)
+    names: dict[Channels, Name | None] = dict.fromkeys(map(basis.key, ids))
+    if sights:
+        others = [id for id in groups.ids() if not stored and (basis is not groups or id not in ids)]
+        seen = [*sights.values(), *(look_at(groups, encoder, others).values() if others else ())]
+        usual = torch.tensor(stored).view(2, -1) if stored else usual_sight(seen)
+        namer = Namer(store, encoder, [*sights.values()], usual, recipe.terms)
+        names.update({basis.key(id): if_confident(namer.name(sight)) for id, sight in sights.items()})
         store.names.set_usual_crop(seen_by, usual.flatten().tolist())
     store.names.set_automatic(names, recipe if is_whole else None)
