@@ -183,5 +183,5 @@ def test_only_recent_uploads_are_kept(served):
 def test_the_openapi_description_covers_an_explanation(client):
     description = client.get("/openapi.json").json()
     assert {"/api/uploads", "/api/explanations/{image}/swap", "/api/concepts/{id}"} < set(description["paths"])
-    described = description["components"]["schemas"]["ExplanationInfo"]["properties"]
+    described = description["components"]["schemas"]["ContrastJson"]["properties"]
     assert set(client.get("/api/explanations/0?method=paper").json()) == set(described)

@@ -33,6 +33,7 @@ class Swaps(Intervention):
         self.split, self.groups, self.query, self.donor = split, groups, query, donor.to(split.device)
         self.views, self.concepts = len(logits), len(groups.channels)
         self._known = {(frozenset[int](), view): row for view, row in enumerate(logits.cpu())}
+        self._first_slope: Tensor | None = None
 
     def _masks(self, lists: Sequence[Collection[int]]) -> Tensor:
         masks = torch.zeros(len(lists), 1, self.donor.shape[-1])
@@ -58,12 +59,17 @@ class Swaps(Intervention):
         """
         point = self.query.activation.lerp(self.donor, self._masks([swapped]).clamp(min=progress))
         gradient = self.split.gradient(State(point, self.query.bypass), score)
+        if self._first_slope is None:
+            self._first_slope = gradient[:1]
         return self.groups.pooled((gradient * (self.query.activation - self.donor)).sum(1).cpu())
 
     def amounts(self, ids: Sequence[int], score: Callable[[Tensor], Tensor]) -> list[Amounts]:
         both = self.query.take([0, 0])
         both.activation[1] = self.donor
-        response, slope = self.split.response(both.activation), self.split.gradient(both, score)
+        # Between two classes every score is the margin, so the search's first slope serves, and saves a pass.
+        known = self._first_slope if len(self._known[frozenset(), 0]) == 2 else None
+        response = self.split.response(both.activation)
+        slope = self.split.gradient(both, score) if known is None else known
         pull = slope * (response - torch.tensor(self.groups.centres or 0.0).to(response))
         found = []
         for channels in (self.groups.channels[id] for id in ids):

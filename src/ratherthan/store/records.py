@@ -14,6 +14,7 @@ from ratherthan.data.batches import chunks, decoded
 from ratherthan.data.preprocessing import ImageLike, Preprocessing
 from ratherthan.data.sources import ImageSet
 from ratherthan.graph.devices import HalvingBatches
+from ratherthan.models.decision import predictions
 from ratherthan.relevance.attribution import Attribution
 from ratherthan.store import columns
 
@@ -111,7 +112,7 @@ class Recorder:
             "path": [item.path for item in batch],
             "digest": [pixel_digest(item.pixels) for item in batch],
             "label": [item.entry.label for item in batch],
-            "prediction": logits.argmax(1).tolist(),
+            "prediction": predictions(logits).tolist(),
             "margin": (best[:, 0] - best[:, 1]).tolist(),
             "sketch": pa.FixedSizeListArray.from_arrays(sketches, columns.SKETCH_SIZE),
             "logits": [*map(columns.pack_exact, logits)],
