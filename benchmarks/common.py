@@ -1,5 +1,6 @@
 """What the benchmarks share: the photos, fine-tuned models and galleries that are made once, and timing."""
 
+import csv
 import multiprocessing
 import os
 import random
@@ -25,14 +26,37 @@ MODELS = {
     "ConvNeXt-T": "convnext_tiny",
     "ViT-S": "vit_small_patch16_224",
 }
-PAIRS = {"shirts": ("shirt", "t-shirt"), "coats": ("longsleeve", "outwear")}
+PAIRS = {
+    "shirts": ("clothing", "shirt", "t-shirt"),
+    "coats": ("clothing", "longsleeve", "outwear"),
+    "albatrosses": ("birds", "Black_footed_Albatross", "Laysan_Albatross"),
+    "auklets": ("birds", "Crested_Auklet", "Parakeet_Auklet"),
+    "blackbirds": ("birds", "Brewer_Blackbird", "Red_winged_Blackbird"),
+    "woodpeckers": ("birds", "Downy_Woodpecker", "Red_bellied_Woodpecker"),
+    "orioles": ("birds", "Baltimore_Oriole", "Orchard_Oriole"),
+    "warblers": ("birds", "Cape_May_Warbler", "Magnolia_Warbler"),
+    "tiles": ("tiles", "blowhole", "crack"),
+    "teapots": ("teapot_vase", "teapot", "vase"),
+    "wolves": ("husky_wolf", "husky", "wolf"),
+}
+
+
+def coffee_leaves():
+    """The leaves whose main trouble is a miner or rust, every other one for testing."""
+    with (DATA / "coffee" / "dataset.csv").open() as file:
+        rows = [
+            (row["id"], {"1": "leaf miner", "2": "rust"}.get(row["predominant_stress"])) for row in csv.DictReader(file)
+        ]
+    images = read_images([(DATA / "coffee" / "leaf" / f"{id}.jpg", label) for id, label in rows if label])
+    return replace(images, splits={"train": [*range(0, len(images), 2)], "test": [*range(1, len(images), 2)]})
 
 
 def images_of(data):
-    """A folder of DATA, or one of the PAIRS of "clothing". With "_swapped" after it, the splits change places."""
+    """A folder of DATA, one of the PAIRS, or "coffee". With "_swapped" after it, the splits change places."""
     name = data.removesuffix("_swapped")
-    images = read_images(DATA / ("clothing" if name in PAIRS else name))
-    images = images.subset(i for i, label in enumerate(images.labels()) if label in PAIRS.get(name, [label]))
+    folder, *classes = PAIRS.get(name, [name])
+    images = coffee_leaves() if name == "coffee" else read_images(DATA / folder)
+    images = images.subset(i for i, label in enumerate(images.labels()) if not classes or label in classes)
     if name == data:
         return images
     return replace(images, splits={"train": images.splits["test"], "test": images.splits["train"]})

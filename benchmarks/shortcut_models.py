@@ -55,13 +55,13 @@ class Setting:
     rate: float = 0.0
 
 
-SHIRTS, DRAWN = ("clothing", PAIRS["shirts"]), ("drawn", ("teapot", "vase"))
+SHIRTS, DRAWN = ("clothing", PAIRS["shirts"][1:]), ("drawn", ("teapot", "vase"))
 SETTINGS = {
     "shirts-frozen": Setting(*SHIRTS, partial(pretrained, "resnet18")),
     "shirts-trained": Setting(*SHIRTS, partial(pretrained, "resnet18"), epochs=5, rate=1e-3),
     "drawn-frozen": Setting(*DRAWN, two_stages),
     "drawn-trained": Setting(*DRAWN, small_network, epochs=30, rate=5e-3),
-    "coats-vgg16": Setting("clothing", PAIRS["coats"][::-1], partial(pretrained, "vgg16")),
+    "coats-vgg16": Setting("clothing", PAIRS["coats"][:0:-1], partial(pretrained, "vgg16")),
 }
 
 

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from ratherthan.api.explanation import Explanation
     from ratherthan.api.finetuning import finetune
     from ratherthan.api.gallery import Gallery, load
-    from ratherthan.api.indexing import index
+    from ratherthan.api.indexing import index, upgrade
     from ratherthan.auditing.audit import audit
     from ratherthan.evaluation.evaluate import evaluate
     from ratherthan.running import demo, run
@@ -30,6 +30,7 @@ __all__ = [
     "load",
     "run",
     "suppress",
+    "upgrade",
 ]
 
 # PyTorch takes seconds to import, so each name is loaded when first used.
@@ -46,6 +47,7 @@ _MODULES = {
     "load": "api.gallery",
     "run": "running",
     "suppress": "suppression.suppress",
+    "upgrade": "api.indexing",
 }
 
 

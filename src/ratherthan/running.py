@@ -185,7 +185,7 @@ def _run(data: Any, folder: Path, model: ModelLike, options: dict[str, Any], sum
     lines = [
         *summary,
         f"{shareable(gallery.store.manifest.model)}, fine-tuned, classifies {gallery.accuracy:.1%} of {len(gallery)} "
-        f"held-out images correctly. Its {len(gallery.concepts)} concepts are groups of channels at {gallery.layer}.",
+        f"held-out images correctly. Its concepts are {gallery.concepts}.",
     ]
     explanations, links = [], {}
     for image in _worth_showing(gallery):

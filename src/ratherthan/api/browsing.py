@@ -155,11 +155,11 @@ class Browser:
     def explain(self, question: Question) -> Explanation:
         """As `Gallery.explain`. An answer is used again until a name changes, here or in another process."""
         store, settings = self.gallery.store, question.settings
-        names = store.concepts(kind=settings.kind)
+        names = store.concepts(kind="channels" if settings.kind(store) == "channels" else None)
         if (answer := self._answer(question)) and answer[1] == names:
             return answer[0]
         donor = None if question.near_miss is None else stored_queries(self.store, self._held(question.near_miss))[0]
-        query = self._query(question.image, settings.query_views)
+        query = self._query(question.image, settings.query_views(store))
         explanation = Explanation(store, explain_query(store, query, settings, question.foil, donor))
         with self._answers_lock:
             self._answers[question] = explanation, names

@@ -8,15 +8,15 @@ from collections.abc import Iterable, Iterator
 
 from PIL import Image
 
-from ratherthan.concepts.basis import Channels, Kind
+from ratherthan.concepts.basis import Key, Kind
 from ratherthan.concepts.examples import crop, find_examples
 from ratherthan.concepts.names import Concept, NamingRecipe
-from ratherthan.concepts.naming.encoder import UnavailableModel
 from ratherthan.concepts.naming.namer import name_concepts
 from ratherthan.concepts.naming.vocabulary import read_vocabulary
 from ratherthan.concepts.open_gallery import OpenGallery
 from ratherthan.concepts.spreadsheet import export_names, import_names
 from ratherthan.contrast.paper import ranking
+from ratherthan.models.pretrained import UnavailableModel
 from ratherthan.terminal import note
 
 _MOST_CHANNELS = 48
@@ -24,13 +24,18 @@ _SAMPLED_IMAGES = 512
 
 
 class Concepts:
-    """The groups of channels, by id. With `kind="channels"`, an id is a channel's number."""
+    """The groups of channels and then the parts, by id. With `kind="channels"`, an id is a channel's number."""
 
     def __init__(self, store: OpenGallery) -> None:
         self.store = store
 
     def __len__(self) -> int:
-        return len(self.store.basis())
+        return sum(map(len, self.store.bases()))
+
+    def __str__(self) -> str:
+        groups = f"{len(self.store.groups.channels)} groups of channels at layer {self.store.manifest.layer}"
+        parts = self.store.fitted_parts
+        return f"{len(parts.centres)} parts at layer {parts.layer}, and {groups}" if parts else groups
 
     def __iter__(self) -> Iterator[Concept]:
         return iter(self.store.concepts())
@@ -43,36 +48,36 @@ class Concepts:
         """Stands for these concepts and their ids, and changes when they are fitted anew."""
         return self.store.fingerprint
 
-    def all(self, *, kind: Kind = "groups") -> list[Concept]:
+    def all(self, *, kind: Kind | None = None) -> list[Concept]:
         return self.store.concepts(kind=kind)
 
-    def get(self, id: int, *, kind: Kind = "groups") -> Concept:
+    def get(self, id: int, *, kind: Kind | None = None) -> Concept:
         return self.store.concepts([id], kind)[0]
 
-    def examples(self, id: int, *, kind: Kind = "groups", count: int = 6) -> list[Image.Image]:
-        (examples,) = find_examples(self.store.basis(kind), [id], count)
+    def examples(self, id: int, *, kind: Kind | None = None, count: int = 6) -> list[Image.Image]:
+        (examples,) = find_examples(self.store.basis_of(id, kind), [id], count)
         return [crop(self.store, example) for example in examples]
 
-    def rename(self, id: int, name: str | None, *, kind: Kind = "groups", previous: str | None = None) -> Concept:
+    def rename(self, id: int, name: str | None, *, kind: Kind | None = None, previous: str | None = None) -> Concept:
         """Give a manual name, or with None take it away.
 
         `previous` is the name that you saw, or "" for none. If it is given, no other manual name is replaced.
         """
         self.store.check_current()
-        key = self.store.basis(kind).key(self.get(id, kind=kind).id)
+        key = self.store.basis_of(id, kind).key(int(id))
         self.store.names.set_manual({key: name}, None if previous is None else {key: previous})
         return self.get(id, kind=kind)
 
     def mark_spurious(self, id: int, spurious: bool = True) -> Concept:
         self.store.check_current()
-        self.store.names.set_spurious({self.store.basis().key(self[id].id): spurious})
+        self.store.names.set_spurious({self.store.basis_of(id).key(int(id)): spurious})
         return self[id]
 
     def export_names(self, path: str | os.PathLike[str]) -> None:
-        """Write CSV with a row for each group and each named channel."""
+        """Write CSV with a row for each group, part and each named channel."""
         export_names(self.store, path)
 
-    def import_names(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> dict[Channels, str | None]:
+    def import_names(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> dict[Key, str | None]:
         """Set manual names from a table, all or none. Returns those that changed, by their channels.
 
         Names that were given after the table was exported are replaced only with `overwrite`.
@@ -96,7 +101,7 @@ class Concepts:
         self,
         ids: Iterable[int] | None = None,
         *,
-        kind: Kind = "groups",
+        kind: Kind | None = None,
         model: str | None = None,
         vocabulary: str | os.PathLike[str] | None = None,
     ) -> list[Concept]:
@@ -104,7 +109,9 @@ class Concepts:
         self.store.check_current()
         recipe = self._recipe(model, vocabulary)
         concepts = self.store.concepts(self._telling_channels() if ids is None and kind == "channels" else ids, kind)
-        name_concepts(self.store, kind, [concept.id for concept in concepts], recipe)
+        for basis in self.store.bases(kind):
+            if own := [concept.id for concept in concepts if concept.kind == basis.kind]:
+                name_concepts(self.store, basis.kind, own, recipe)
         return self.store.concepts([concept.id for concept in concepts], kind)
 
     def name_new(self, *, model: str | None = None, vocabulary: str | os.PathLike[str] | None = None) -> None:
@@ -112,12 +119,13 @@ class Concepts:
         self.store.check_current()
         names, recipe = self.store.names, self._recipe(model, vocabulary)
         tried = names.tried() if recipe == names.recipe() else set()
-        basis = self.store.basis()
-        if new := [id for id in basis.ids() if basis.key(id) not in tried]:
+        for basis in self.store.bases():
             try:
-                name_concepts(self.store, basis.kind, new, recipe)
+                if new := [id for id in basis.ids() if basis.key(id) not in tried]:
+                    name_concepts(self.store, basis.kind, new, recipe)
             except UnavailableModel as error:
                 command = ["ratherthan", "concepts", "name", "--auto", "--gallery", str(self.store.folder)]
                 for option, value in (("--naming-model", model), ("--vocabulary", vocabulary)):
                     command += [option, os.fspath(value)] if value else []
                 note(f"{error}\nThe gallery is complete without new names. To name later: {shlex.join(command)}")
+                return

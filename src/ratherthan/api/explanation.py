@@ -9,10 +9,13 @@ from typing import Literal
 
 from torch import Tensor
 
+from ratherthan.concepts.basis import Basis, Intervention
 from ratherthan.concepts.examples import crop, find_examples
 from ratherthan.concepts.open_gallery import OpenGallery
+from ratherthan.concepts.parts.editor import Editor
+from ratherthan.concepts.parts.edits import Edit, edited
 from ratherthan.contrast.explaining import Answer
-from ratherthan.contrast.result import ContrastJson, Reason, Side
+from ratherthan.contrast.result import ContrastJson, Proof, Reason, Side
 from ratherthan.errors import RatherthanError
 from ratherthan.files import write_atomically
 from ratherthan.models.scores import Scores
@@ -29,7 +32,7 @@ HOLDERS: dict[Side, Which] = {"contains": "query", "lacks": "near_miss"}
 
 @dataclass(frozen=True)
 class WhatIf:
-    """What the model says once some concepts are swapped."""
+    """What the model says once some concepts are edited or swapped."""
 
     margin: float
     prediction: str
@@ -41,6 +44,9 @@ class Explanation:
     def __init__(self, store: OpenGallery, answer: Answer) -> None:
         self.store, self.answer, self.pair, self.kind = store, answer, answer.pair, answer.basis.kind
         self.contrast = contrast = answer.contrast
+        self._interventions = {answer.basis: answer.intervention} if answer.intervention else {}
+        self.proof: Proof | None = contrast.proof
+        self.edited_area: float | None = contrast.edited_area
         self.fact: str = contrast.fact
         self.foil: str = contrast.foil
         self.sentence: str = contrast.sentence
@@ -60,26 +66,57 @@ class Explanation:
     def to_dict(self) -> ContrastJson:
         return self.contrast.to_dict()
 
+    def _basis(self, ids: Sequence[int]) -> Basis:
+        """The explanation's own, unless the ids are all those of groups, or all those of parts."""
+        if self.kind == "channels" or not ids:
+            return self.answer.basis
+        basis, *others = {self.store.basis_of(id) for id in ids}
+        if others:
+            raise RatherthanError("Parts are edited on the photo, and groups swapped inside the model. Give one kind.")
+        return basis
+
+    def _intervention(self, basis: Basis) -> Intervention:
+        if basis not in self._interventions:
+            self._interventions[basis] = basis.intervention(self.pair)
+        return self._interventions[basis]
+
     def what_if(self, concepts: Iterable[int]) -> WhatIf:
-        """Swap the concepts with these ids, whether or not the explanation lists them."""
-        basis, decision = self.answer.basis, self.pair.decision
-        ids = basis.ids(concepts)
-        logits = (self.answer.intervention or basis.intervention(self.pair)).logits([ids])[0, 0]
+        """Edit or swap the concepts with these ids, whether or not the explanation lists them."""
+        ids, decision = [*concepts], self.pair.decision
+        basis = self._basis(ids)
+        logits = self._intervention(basis).logits([basis.ids(ids)])[0, 0]
         return WhatIf(float(decision.margin(logits)), self.store.manifest.classes[int(decision.outcome(logits))])
+
+    def edits(self, concepts: Iterable[int] | None = None) -> list[Edit]:
+        """Those of the parts with these ids, or of every reason in order."""
+        ids = [reason.concept.id for reason in self.contrast.reasons] if concepts is None else [*concepts]
+        if not ids:
+            return []
+        editor = self._intervention(basis := self._basis(ids))
+        if not isinstance(editor, Editor):
+            raise RatherthanError(
+                "These concepts are channels, which no photo shows swapped. Give the ids of parts, or use what_if."
+            )
+        return [candidate.edit for candidate in editor.candidates(basis.ids(ids))]
+
+    def counterfactual(self, concepts: Iterable[int] | None = None) -> Tensor:
+        """The model's input `(C, H, W)`, preprocessed, with the explanation's edits or with those of these parts."""
+        return edited(self.store.preprocessing.inputs([self.pair.query.pixels])[0].contiguous(), self.edits(concepts))
 
     def heatmaps(self, on: Which = "query", concepts: Iterable[int] | None = None) -> Tensor:
         """`(concepts, H, W)` on the query or the near miss: of these ids, or of every reason in order.
 
         They are positive for that image's class. The paper starts from its logit, a verified contrast from its margin.
         """
-        pair, basis = self.pair, self.answer.basis
+        pair = self.pair
         image, target, other = (
             (pair.query, pair.fact, pair.foil) if on == "query" else (pair.donor, pair.foil, pair.fact)
         )
         if image is None or on not in ("query", "near_miss"):
             raise RatherthanError("Ask for heatmaps on 'query', or on 'near_miss' if the explanation has one.")
-        ids = basis.ids([reason.concept.id for reason in self.contrast.reasons] if concepts is None else concepts)
-        return basis.heatmaps(image, ids, target, other if self.contrast.method == "verified" else None)
+        ids = [reason.concept.id for reason in self.contrast.reasons] if concepts is None else [*concepts]
+        basis = self._basis(ids)
+        return basis.heatmaps(image, basis.ids(ids), target, other if self.contrast.method == "verified" else None)
 
     def outline(self) -> ExplanationView:
         """What is drawn, short of the heatmaps and the examples."""

@@ -37,7 +37,7 @@ class ExplainOptions(TypedDict, total=False):
     method: Method
     range: str
     near_miss: ImageLike | int | None
-    concepts: Kind
+    concepts: Kind | None
     views: int
     max_concepts: int | None
 
@@ -95,14 +95,14 @@ class Gallery:
         settings = Settings(
             options.get("method", "verified"),
             options.get("range", "very_strong").replace("-", "_").replace(" ", "_"),
-            options.get("concepts", "groups"),
+            options.get("concepts"),
             options.get("max_concepts"),
             options.get("views", DEFAULT_VIEWS),
         )
         foil, chosen = options.get("rather_than"), options.get("near_miss")
         foil = None if foil is None else self.class_number(foil)
         donor = None if chosen is None else self._donor(chosen)
-        remaining, views = iter(images), settings.query_views
+        remaining, views = iter(images), settings.query_views(self.store)
         for batch in decoded(self._read_or_error, iter(lambda: list(islice(remaining, _QUERIES_AT_ONCE)), [])):
             queries = iter(self._queries([item for item in batch if not isinstance(item, Exception)], views))
             for item in batch:

@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -15,26 +15,31 @@ import torch
 from torch import Tensor
 
 from ratherthan.api.class_order import named_by_labels
-from ratherthan.api.gallery import Gallery
+from ratherthan.api.gallery import Gallery, GalleryLike, load
 from ratherthan.concepts.grouping import MOST_CHANNELS, fit_groups
 from ratherthan.concepts.groups import GROUPS, read_groups, write_groups
 from ratherthan.concepts.names import NAMES
 from ratherthan.concepts.naming.vocabulary import read_vocabulary
 from ratherthan.concepts.open_gallery import OpenGallery
+from ratherthan.concepts.parts.storing import choose_part_layer, fit_on_listing, fit_on_rows
 from ratherthan.data.batches import check_two_classes
 from ratherthan.data.decode import UnreadableImage
 from ratherthan.data.depth import with_depth
 from ratherthan.data.sources import ImageSet, read_images
 from ratherthan.errors import RatherthanError
 from ratherthan.graph.devices import HalvingBatches, default_batch_size, pick_device
+from ratherthan.models.classifier import Classifier
 from ratherthan.models.loading import ModelLike, ModelOptions, load_classifier
-from ratherthan.relevance.attribution import Relevance, check_relevance
+from ratherthan.relevance.attribution import Attribution, Relevance, check_relevance
+from ratherthan.store.cells import PARTS, read_parts
 from ratherthan.store.gallery import attribution_for
 from ratherthan.store.indexing import Worker, check_folder, update_gallery
 from ratherthan.store.listing import list_images
-from ratherthan.store.manifest import MANIFEST, read_manifest
-from ratherthan.store.records import Recorder
-from ratherthan.store.writing import sole_writer, write_rows
+from ratherthan.store.manifest import MANIFEST, Manifest, read_manifest
+from ratherthan.store.migrations import migrate
+from ratherthan.store.records import Entry, Recorder
+from ratherthan.store.table import outdated
+from ratherthan.store.writing import Written, sole_writer, write_rows
 from ratherthan.terminal import note
 
 
@@ -59,7 +64,26 @@ def _forget_concepts(folder: Path) -> None:
         former = next(path for n in count(1) if not (path := folder / f"former-names-{n}.json").exists())
         (folder / NAMES).rename(former)
         note(f"These are other images, so they get their own concepts. The former names are in {former}.")
-    (folder / GROUPS).unlink(missing_ok=True)
+    for name in (GROUPS, PARTS):
+        (folder / name).unlink(missing_ok=True)
+
+
+def _in_this_process(
+    folder: Path, attribution: Attribution, images: ImageSet, batch_size: int, entries: Sequence[Entry]
+) -> Iterator[Written]:
+    manifest, split = read_manifest(folder), attribution.split
+    parts = read_parts(folder, manifest)
+    split.also_give(parts.layer if parts else None)
+    return write_rows(folder, Recorder(attribution, manifest.preprocessing, batch_size, parts), images, entries)
+
+
+def _opened(folder: Path, device: torch.device, classifier: Classifier, attribution: Attribution) -> OpenGallery:
+    """The gallery with the model that is in memory already, which shares nothing with the user's module."""
+    store = OpenGallery(folder, device)
+    store.classifier, store.attribution = classifier, attribution
+    parts = store.fitted_parts
+    attribution.split.also_give(parts.layer if parts else None)
+    return store
 
 
 def index(
@@ -107,6 +131,7 @@ def index(
         classifier = replace(classifier, preprocessing=preprocessing)
     attribution = attribution_for(classifier, layer, relevance, place)
     attribution.check_rules()
+    choose_part_layer(attribution.split, classifier.preprocessing)
     is_settled = bool(class_map) or options.get("classes") is not None
     classifier = named_by_labels(classifier, attribution.split, found, labels, is_settled=is_settled)
     find = classifier.class_index(class_map).find
@@ -120,29 +145,43 @@ def index(
     is_temporary = folder is None
     folder = folder or Path(tempfile.mkdtemp(prefix="ratherthan-"))
     cleanup = partial(shutil.rmtree, folder, ignore_errors=True)
-    worker: Worker = partial(write_rows, folder, Recorder(attribution, classifier.preprocessing, batch_size), found)
+    worker: Worker = partial(_in_this_process, folder, attribution, found, batch_size)
     if ray is not None:
         from ratherthan.store.cluster import check_cluster, on_cluster
 
         check_cluster(classifier)
         worker = on_cluster(ray, folder, found, batch_size, str(device))
     folder.mkdir(parents=True, exist_ok=True)
+    refit_parts = regroup
+
+    def before_first_row(manifest: Manifest) -> None:
+        nonlocal refit_parts
+        if refit_parts or read_parts(folder, manifest) is None:
+            fit_on_listing(folder, manifest, attribution, listing, seed)
+        refit_parts = False
+
     try:
         with sole_writer(folder):
-            forget = partial(_forget_concepts, folder)
             update_gallery(
-                folder, classifier, attribution, listing, worker, overwrite=overwrite, forget_concepts=forget
+                folder,
+                classifier,
+                attribution,
+                listing,
+                worker,
+                overwrite=overwrite,
+                forget_concepts=partial(_forget_concepts, folder),
+                before_first_row=before_first_row,
             )
-            store = OpenGallery(folder, place)
-            store.classifier, store.attribution = classifier, attribution
+            store = _opened(folder, place, classifier, attribution)
             if regroup or read_groups(folder, store.manifest) is None:
                 write_groups(folder, store.manifest, fit_groups(store, seed))
+            if refit_parts:
+                fit_on_rows(store, seed)
     except BaseException:
         if is_temporary:
             cleanup()
         raise
-    # The gallery runs its own stored copy, which later changes to the user's module cannot reach.
-    gallery = Gallery(OpenGallery(folder, place) if classifier.is_storable else store)
+    gallery = Gallery(_opened(folder, place, classifier, attribution))
     if is_temporary:
         weakref.finalize(gallery.store, cleanup)
     elif not classifier.is_storable:
@@ -150,3 +189,20 @@ def index(
     if names:
         gallery.concepts.name_new(model=naming_model, vocabulary=vocabulary)
     return gallery
+
+
+def upgrade(gallery: GalleryLike, *, names: bool = True, seed: int = 0) -> Gallery:
+    """Bring a gallery to today's format and give it parts, from the pixels that it stores. Names and marks stay."""
+    old = (gallery if isinstance(gallery, Gallery) else load(gallery)).store
+    folder, device, model = old.folder, old.device, (old.classifier, old.attribution)
+    _ = old.groups  # An unfinished gallery is refused before anything is written.
+    migrate(folder)
+    with sole_writer(folder):
+        if (current := read_manifest(folder)).difference(old.manifest):
+            raise outdated(folder)
+        if read_parts(folder, current) is None and not fit_on_rows(_opened(folder, device, *model), seed):
+            note("No layer of this model has positions, so it has no parts.")
+    upgraded = Gallery(_opened(folder, device, *model))
+    if names:
+        upgraded.concepts.name_new()
+    return upgraded

@@ -29,7 +29,7 @@ Explain = Callable[[int, int], Contrast]
 
 def stored_contrast(store: OpenGallery, index: int, foil: int) -> Contrast:
     (query,) = stored_queries(store, [index])
-    return explain_query(store, query, Settings(), foil).contrast
+    return explain_query(store, query, Settings(concepts="groups"), foil).contrast
 
 
 def _mean_relevance(

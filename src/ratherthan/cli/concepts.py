@@ -28,7 +28,9 @@ def register(commands: Commands) -> None:
     name = add_command(actions, "name", _name, "Give a concept a name, or have concepts named automatically.")
     name.usage = "%(prog)s --gallery GALLERY [--channel] (ID NAME | --auto [ID ...])"
     name.add_argument("words", nargs="*", metavar="ID NAME", help='an empty name, "", takes the manual one away')
-    name.add_argument("--auto", action="store_true", help="name these ids, or all groups, or the channels that matter")
+    name.add_argument(
+        "--auto", action="store_true", help="name these ids, or all parts and groups, or the channels that matter"
+    )
     name.add_argument("--naming-model", metavar="NAME", help="a SigLIP or CLIP model (default: as last time)")
     name.add_argument("--vocabulary", metavar="FILE", help="more words, one a line (default: as last time)")
 
@@ -45,17 +47,17 @@ def register(commands: Commands) -> None:
         add_gallery(parser)
 
 
-def _kind(options: argparse.Namespace) -> "Kind":
-    return "channels" if options.channel else "groups"
+def _kind(options: argparse.Namespace) -> "Kind | None":
+    return "channels" if options.channel else None
 
 
 def _print(concepts: Sequence["Concept"]) -> None:
-    print("   id  channels  confidence  name")
+    print("   id  kind     channels  confidence  name")
     for concept in concepts:
         name = concept.name
         confidence = "" if name is None else "manual" if name.confidence is None else f"{name.confidence:.2f}"
         text = (name.text if name else "-") + "  (spurious)" * concept.spurious
-        print(printable(f"{concept.id:5}  {len(concept.channels):8}  {confidence:>10}  {text}"))
+        print(printable(f"{concept.id:5}  {concept.kind[:-1]:7}  {len(concept.channels):8}  {confidence:>10}  {text}"))
 
 
 def _list(options: argparse.Namespace) -> None:

@@ -22,7 +22,9 @@ def register(commands: Commands) -> None:
         "--range", default="very_strong", help="for the paper's method: very_strong, strong, low or very_low"
     )
     parser.add_argument("--near-miss", metavar="PATH", help="the counter-example (default: the gallery's closest)")
-    parser.add_argument("--concepts", choices=("groups", "channels"), default="groups", help="default: groups")
+    parser.add_argument(
+        "--concepts", choices=("parts", "groups", "channels"), help="default: parts, if the gallery has them"
+    )
     parser.add_argument(
         "--views",
         type=int,
@@ -30,7 +32,9 @@ def register(commands: Commands) -> None:
         metavar="N",
         help="mild views, 0 to 4, that must flip too (default: 2)",
     )
-    parser.add_argument("--max-concepts", type=int, metavar="N", help="the longest list to accept (default: 16 groups)")
+    parser.add_argument(
+        "--max-concepts", type=int, metavar="N", help="the longest list to accept (default: 5 parts or 16 groups)"
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object a line")
     parser.add_argument(
         "--out", metavar="FILE", help="also draw it, as FILE.html or FILE.png; several images give FILE-1.png and so on"

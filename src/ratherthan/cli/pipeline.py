@@ -1,4 +1,4 @@
-"""The commands that lead from images to a gallery: demo, run, finetune, index and layers."""
+"""The commands that lead from images to a gallery: demo, run, finetune, index, upgrade and layers."""
 
 import argparse
 from typing import TYPE_CHECKING, Any
@@ -9,11 +9,13 @@ from ratherthan.cli.options import (
     Commands,
     add_command,
     add_device,
+    add_gallery,
     add_map,
     add_model_options,
     add_overwrite,
     add_seed,
     model_options,
+    open_gallery,
 )
 from ratherthan.terminal import printable
 
@@ -45,6 +47,11 @@ def register(commands: Commands) -> None:
     index.add_argument("--regroup", action="store_true", help="fit the concepts again; their ids change")
     index.add_argument("--batch-size", type=int, metavar="N", help="default: 32 on a CPU, 128 on a GPU")
     index.add_argument("--ray", metavar="ADDRESS", help="run on this Ray cluster")
+
+    upgrade = add_command(commands, "upgrade", _upgrade, "Give a gallery of an earlier release its parts.")
+    add_gallery(upgrade)
+    upgrade.add_argument("--no-names", action="store_true", help="do not name the parts")
+    add_seed(upgrade)
 
     layers = add_command(commands, "layers", _layers, "List the layers that can hold concepts.")
     layers.add_argument("--model", required=True, help=MODEL_HELP)
@@ -137,7 +144,12 @@ def _index(options: argparse.Namespace) -> None:
     )
     skipped = f" ({len(gallery.skipped)} skipped)" if gallery.skipped else ""
     print(f"{len(gallery)} images{skipped}, {gallery.accuracy:.1%} classified correctly.")
-    print(printable(f"{len(gallery.concepts)} concepts at layer {gallery.layer}.\nGallery: {options.out}"))
+    print(printable(f"{gallery.concepts}.\nGallery: {options.out}"))
+
+
+def _upgrade(options: argparse.Namespace) -> None:
+    gallery = ratherthan.upgrade(open_gallery(options), names=not options.no_names, seed=options.seed)
+    print(printable(f"{gallery.concepts}.\nGallery: {options.gallery}"))
 
 
 def _layers(options: argparse.Namespace) -> None:

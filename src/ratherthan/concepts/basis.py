@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
 from typing import Literal
 
+import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
 from ratherthan.errors import RatherthanError
@@ -13,8 +15,18 @@ from ratherthan.store.pairs import Pair
 from ratherthan.store.queries import Query
 from ratherthan.store.table import Indices
 
-Kind = Literal["groups", "channels"]
+Kind = Literal["parts", "groups", "channels"]
 Channels = tuple[int, ...]
+# What a name is stored under.
+Key = Channels | str
+
+
+def checked_ids(wanted: Iterable[int] | None, known: range, noun: str) -> list[int]:
+    ids = list(known if wanted is None else wanted)
+    for id in ids:
+        if id not in known:
+            raise RatherthanError(f"There is no {noun} {id!r}. Give a number from {known[0]} to {known[-1]}.")
+    return [*map(int, ids)]
 
 
 class Intervention(ABC):
@@ -26,25 +38,24 @@ class Intervention(ABC):
 
 
 class Basis(ABC):
-    """A gallery's concepts of one kind, whose ids run from 0."""
+    """A gallery's concepts of one kind, whose ids run from `first`."""
 
-    def __init__(self, store: Store, kind: Kind) -> None:
-        self.store, self.kind = store, kind
+    def __init__(self, store: Store, kind: Kind, first: int = 0) -> None:
+        self.store, self.kind, self.first = store, kind, first
 
     @abstractmethod
     def __len__(self) -> int: ...
 
+    @property
+    def all_ids(self) -> range:
+        return range(self.first, self.first + len(self))
+
     def ids(self, wanted: Iterable[int] | None = None) -> list[int]:
         """Those ids if they exist, or all."""
-        ids = list(range(len(self)) if wanted is None else wanted)
-        for id in ids:
-            if id not in range(len(self)):
-                noun = "channel" if self.kind == "channels" else "concept"
-                raise RatherthanError(f"There is no {noun} {id!r}. Give a number from 0 to {len(self) - 1}.")
-        return [*map(int, ids)]
+        return checked_ids(wanted, self.all_ids, "concept" if self.kind == "groups" else self.kind.removesuffix("s"))
 
     @abstractmethod
-    def key(self, id: int) -> Channels:
+    def key(self, id: int) -> Key:
         """What the concept's name is stored under. It is never that of another concept, even after a refit."""
 
     @abstractmethod
@@ -58,6 +69,14 @@ class Basis(ABC):
     @abstractmethod
     def relevance(self, indices: Indices, *, positive: bool = False) -> Tensor:
         """`(images, concepts)`, for each gallery image's own prediction. `positive` leaves out what speaks against."""
+
+    def prominence(self, indices: Indices) -> Tensor:
+        """`(images, concepts)`: how good an example of each concept each gallery image is."""
+        return self.relevance(indices)
+
+    def mask(self, index: int, id: int) -> NDArray[np.bool_] | None:
+        """The concept's pixels in a gallery image, for a kind that has them and an image that shows it."""
+        return None
 
     @abstractmethod
     def evidence(self, query: Query, decision: Decision) -> Tensor:

@@ -1,24 +1,27 @@
 """Crops that show what a concept is."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
 from ratherthan.concepts.basis import Basis
 from ratherthan.data.batches import chunks
+from ratherthan.data.outlines import Box, close_up, square_round
 from ratherthan.errors import RatherthanError
 from ratherthan.store.gallery import Store
 
-Box = tuple[int, int, int, int]
+# The classes to take examples from, or none for all.
+Among = frozenset[int]
 
 _SHORTLIST = 32
-_ROWS_AT_ONCE = 2048
+_ROWS_AT_ONCE = 512
 # A crop's side, as a part of the image's shorter one.
 _SMALLEST, _LARGEST = 0.4, 0.7
 # Two pictures are one if no cell of their 16×16 versions differs by more than this, of 255.
@@ -27,37 +30,42 @@ _SAME_PICTURE = 8
 
 @dataclass(frozen=True)
 class Example:
-    """`box` is (left, top, right, bottom) in the pixels that the model saw of the image `index`."""
+    """`box` is (left, top, right, bottom) in the pixels that the model saw of the image `index`.
+
+    `mask` holds the concept's own pixels in that image, if its kind has them.
+    """
 
     index: int
     box: Box
+    mask: NDArray[np.bool_] | None = field(default=None, compare=False, repr=False)
 
 
 # A basis belongs to one committed version of a gallery, so what is remembered about it cannot go stale.
-_shortlists: WeakKeyDictionary[Basis, dict[int, Tensor]] = WeakKeyDictionary()
-_examples: WeakKeyDictionary[Basis, dict[tuple[int, int], list[Example]]] = WeakKeyDictionary()
+_shortlists: WeakKeyDictionary[Basis, dict[tuple[int, Among], Tensor]] = WeakKeyDictionary()
+_examples: WeakKeyDictionary[Basis, dict[tuple[int, int, Among], list[Example]]] = WeakKeyDictionary()
 
 
-def _most_relevant(basis: Basis, depth: int) -> Tensor:
+def _most_relevant(basis: Basis, depth: int, among: Among = frozenset()) -> Tensor:
     """The indices `(concepts, depth)` of each concept's best images, in one pass and without exact copies."""
     table = basis.store.table
     best, indices, seen = torch.empty(len(basis), 0), torch.empty(len(basis), 0, dtype=torch.long), set[str]()
-    for batch in chunks(table.indices.tolist(), _ROWS_AT_ONCE):
+    held = table.indices[np.isin(table.labels, [*among])] if among else table.indices
+    for batch in chunks(held.tolist(), _ROWS_AT_ONCE):
         firsts = dict(zip(reversed(table.read("digest", batch)), reversed(batch), strict=True))
         if fresh := sorted(index for digest, index in firsts.items() if digest not in seen):
             seen.update(firsts)
-            best = torch.cat([best, basis.relevance(fresh).T], 1)
+            best = torch.cat([best, basis.prominence(fresh).T], 1)
             best, places = best.topk(min(depth, best.shape[1]))
             indices = torch.cat([indices, torch.tensor(fresh).expand(len(basis), -1)], 1).gather(1, places)
     return indices
 
 
-def _shortlist(basis: Basis, id: int, depth: int) -> list[int]:
+def _shortlist(basis: Basis, id: int, depth: int, among: Among) -> list[int]:
     # Reading the gallery is what takes time, so one pass serves every concept.
     known = _shortlists.setdefault(basis, {})
-    if depth not in known:
-        known[depth] = _most_relevant(basis, depth)
-    return known[depth][id].tolist()
+    if (depth, among) not in known:
+        known[depth, among] = _most_relevant(basis, depth, among)
+    return known[depth, among][id - basis.first].tolist()
 
 
 @lru_cache(maxsize=8)
@@ -87,33 +95,41 @@ def region(presence: Tensor, size: tuple[int, int]) -> tuple[Box, float]:
     return (left, top, left + side, top + side), peak
 
 
-def _outline(store: Store, index: int) -> Tensor:
+def _miniature(store: Store, index: int) -> Tensor:
     picture = store.preprocessing.picture(store.table.pixels([index])[0])
     return torch.from_numpy(np.array(picture.resize((16, 16), Image.Resampling.BOX), np.int16))
 
 
-def _find(basis: Basis, id: int, count: int) -> list[Example]:
-    store, examples, outlines = basis.store, list[Example](), list[Tensor]()
-    for batch in chunks(_shortlist(basis, id, max(_SHORTLIST, 2 * count)), min(2 * count, 32)):
+def _example(basis: Basis, index: int, id: int, box: Box) -> Example | None:
+    if basis.kind != "parts":
+        return Example(index, box)
+    mask = basis.mask(index, id)
+    return None if mask is None else Example(index, square_round(mask), mask)
+
+
+def _find(basis: Basis, id: int, count: int, among: Among) -> list[Example]:
+    store, examples, miniatures = basis.store, list[Example](), list[Tensor]()
+    for batch in chunks(_shortlist(basis, id, max(_SHORTLIST, 2 * count), among), min(2 * count, 32)):
         found = [region(one, store.preprocessing.size) for one in basis.presence(batch, [id])[:, 0]]
         # In a signed layer, a concept's absence is relevant too, but there is nothing to show of it.
         faint = max(peak for _, peak in found) / 2
         for index, (box, _) in sorted(zip(batch, found, strict=True), key=lambda item: item[1][1] < faint):
-            outline = _outline(store, index)
-            if all((outline - other).abs().max() > _SAME_PICTURE for other in outlines):
-                examples.append(Example(index, box))
-                outlines.append(outline)
+            miniature = _miniature(store, index)
+            is_new = all((miniature - other).abs().max() > _SAME_PICTURE for other in miniatures)
+            if is_new and (example := _example(basis, index, id, box)):
+                examples.append(example)
+                miniatures.append(miniature)
             if len(examples) == count:
                 return examples
     return examples
 
 
-def find_examples(basis: Basis, ids: Iterable[int], count: int = 6) -> list[list[Example]]:
+def find_examples(basis: Basis, ids: Iterable[int], count: int = 6, among: Iterable[int] = ()) -> list[list[Example]]:
     """For each concept, up to `count` places where it matters most, each in another picture."""
     if count < 1:
         raise RatherthanError("Ask for 1 example or more.")
-    known = _examples.setdefault(basis, {})
-    keys = [(id, count) for id in basis.ids(ids)]
+    known, classes = _examples.setdefault(basis, {}), frozenset(among)
+    keys = [(id, count, classes) for id in basis.ids(ids)]
     for key in keys:
         if key not in known:
             known[key] = _find(basis, *key)
@@ -121,4 +137,5 @@ def find_examples(basis: Basis, ids: Iterable[int], count: int = 6) -> list[list
 
 
 def crop(store: Store, example: Example) -> Image.Image:
-    return store.preprocessing.picture(store.table.pixels([example.index])[0]).crop(example.box)
+    picture = store.preprocessing.picture(store.table.pixels([example.index])[0])
+    return picture.crop(example.box) if example.mask is None else close_up(picture, example.mask, example.box)

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from ratherthan.concepts.clustering import bounded_clusters
 from ratherthan.concepts.groups import Groups
-from ratherthan.data.batches import chunks
+from ratherthan.data.batches import balanced_sample, chunks
 from ratherthan.graph.fast.dense import dense
 from ratherthan.models import decision
 from ratherthan.store.gallery import Store
@@ -40,15 +40,6 @@ def group_count(classes: int, channels: int) -> int:
     """More classes use more features, and need more groups."""
     wanted = min(max(32, round(16 * math.sqrt(classes))), 256)
     return min(wanted, max(channels // 2, min(channels, 8)))
-
-
-def _sample_indices(table: Table, count: int, seed: int) -> list[int]:
-    """Up to `count` images, from each class in turn."""
-    order = np.random.default_rng(seed).permutation(len(table))
-    by_class = order[np.argsort(table.labels[order], kind="stable")]
-    labels = table.labels[by_class]
-    turn = np.arange(len(table)) - np.searchsorted(labels, labels)
-    return sorted(table.indices[by_class[np.argsort(turn, kind="stable")[:count]]].tolist())
 
 
 def _sample(store: Store, indices: list[int], seed: int) -> _Sample:
@@ -104,7 +95,9 @@ def _far(table: Table, indices: list[int]) -> float:
 def fit_groups(store: Store, seed: int = 0) -> Groups:
     channels = store.manifest.channels
     count = group_count(len(np.unique(store.table.labels)), channels)
-    indices = _sample_indices(store.table, _IMAGES_PER_GROUP * max(32, count), seed)
+    indices = store.table.indices[
+        balanced_sample(store.table.labels, _IMAGES_PER_GROUP * max(32, count), seed)
+    ].tolist()
     sample = _sample(store, indices, seed)
     is_rectified = store.split.is_rectified or bool(sample.responses.min() >= 0)
     # The root keeps a few very strong responses from deciding a correlation.

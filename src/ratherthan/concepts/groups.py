@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from ratherthan.concepts.basis import Channels
 from ratherthan.files import write_json
+from ratherthan.store.cells import read_tag
 from ratherthan.store.manifest import FORMAT, Manifest
 from ratherthan.store.migrations import fingerprint_of, read_current
 
@@ -65,7 +66,8 @@ def write_groups(folder: Path, manifest: Manifest, groups: Groups) -> None:
 
 def read_fingerprint(folder: Path) -> str | None:
     """Tells the stored concepts from those of any other fit. It is stored, so that it outlasts a migration."""
-    return read_current(folder / GROUPS).get("fingerprint")
+    groups: str | None = read_current(folder / GROUPS).get("fingerprint")
+    return groups and "-".join(filter(None, (groups, read_tag(folder))))
 
 
 def read_groups(folder: Path, manifest: Manifest) -> Groups | None:

@@ -1,6 +1,6 @@
-"""The names of concepts on disk. A name belongs to a model, a layer and a set of channels."""
+"""The names of concepts on disk. A name belongs to a model, a layer and a set of channels or a fitted part."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass, field
 from pathlib import Path
@@ -8,7 +8,7 @@ from typing import Any
 
 from typing_extensions import TypedDict
 
-from ratherthan.concepts.basis import Basis, Channels
+from ratherthan.concepts.basis import Basis, Channels, Key, Kind
 from ratherthan.concepts.groups import scope
 from ratherthan.concepts.naming.vocabulary import LONGEST_NAME, Term, built_in_terms
 from ratherthan.errors import Outdated, RatherthanError
@@ -19,7 +19,7 @@ from ratherthan.store.writing import names_lock
 
 NAMES = "names.json"
 DEFAULT_MODEL = "google/siglip-base-patch16-224"
-# Beside the concepts' records, whose keys are channel numbers.
+# Beside the concepts' records, whose keys are channel numbers or name a part.
 _RECIPE, _USUAL = "recipe", "usual_crop"
 
 
@@ -36,6 +36,7 @@ class ConceptJson(TypedDict):
     """What `ratherthan concepts list --json` prints. `confidence` is that of an automatic name."""
 
     id: int
+    kind: Kind
     name: str | None
     confidence: float | None
     manual: bool
@@ -52,6 +53,7 @@ class Concept:
     name: Name | None = None
     spurious: bool = False
     fingerprint: str | None = field(default=None, compare=False, repr=False)
+    kind: Kind = "groups"
 
     @property
     def title(self) -> str:
@@ -60,6 +62,7 @@ class Concept:
     def to_dict(self) -> ConceptJson:
         return {
             "id": self.id,
+            "kind": self.kind,
             "name": self.name.text if self.name else None,
             "confidence": self.name.confidence if self.name else None,
             "manual": self.name is not None and self.name.confidence is None,
@@ -86,8 +89,12 @@ def tidy_name(name: str | None) -> str | None:
     return name or None
 
 
-def _key(channels: Sequence[int]) -> str:
-    return " ".join(map(str, sorted(channels)))
+def _key(key: Key) -> str:
+    return key if isinstance(key, str) else " ".join(map(str, sorted(key)))
+
+
+def _parsed(key: str) -> Key:
+    return tuple(map(int, key.split())) if key[0].isdecimal() else key
 
 
 class NameFile:
@@ -108,26 +115,28 @@ class NameFile:
             yield content[self.scope]
             write_json(self.path, content)
 
-    def concepts(self, basis: Basis, ids: Iterable[int], fingerprint: str | None = None) -> list[Concept]:
-        """Those concepts of the basis. A manual name outranks an automatic one."""
+    def concepts(self, bases: Mapping[int, Basis], fingerprint: str | None = None) -> list[Concept]:
+        """The concepts with those ids, each in its basis. A manual name outranks an automatic one."""
         records, concepts = self._read()[self.scope], []
-        for id in dict.fromkeys(ids):
+        for id, basis in bases.items():
             record = records.get(_key(basis.key(id)), {})
             name = Name(*record["automatic"]) if record.get("automatic") else None
             if manual := record.get("manual"):
                 term = built_in_terms().get(manual)
                 name = Name(manual, term.article if term else "")
-            concepts.append(Concept(id, basis.channels(id), name, record.get("spurious", False), fingerprint))
+            concepts.append(
+                Concept(id, basis.channels(id), name, record.get("spurious", False), fingerprint, basis.kind)
+            )
         return concepts
 
-    def _get(self, field: str) -> dict[Channels, Any]:
+    def _get(self, field: str) -> dict[Key, Any]:
         records = self._read()[self.scope]
-        return {tuple(map(int, key.split())): record[field] for key, record in records.items() if field in record}
+        return {_parsed(key): record[field] for key, record in records.items() if field in record}
 
-    def manual(self) -> dict[Channels, str]:
-        return {channels: name for channels, name in self._get("manual").items() if name}
+    def manual(self) -> dict[Key, str]:
+        return {key: name for key, name in self._get("manual").items() if name}
 
-    def tried(self) -> set[Channels]:
+    def tried(self) -> set[Key]:
         """The concepts that automatic naming has looked at, whether or not it gave a name."""
         return set(self._get("automatic"))
 
@@ -147,15 +156,15 @@ class NameFile:
         with self._editing() as records:
             records[_USUAL] = {model: " ".join(f"{value:.6f}" for value in embedding)}
 
-    def set_manual(self, names: Mapping[Channels, str | None], seen: Mapping[Channels, str] | None = None) -> None:
+    def set_manual(self, names: Mapping[Key, str | None], seen: Mapping[Key, str] | None = None) -> None:
         """Set all of them or none. An empty name takes the manual one away.
 
         `seen` has the names that the writer knew, empty for none. Any other manual name is then not replaced.
         """
         with self._editing() as records:
-            for channels, name in names.items():
-                record, name = records.setdefault(_key(channels), {}), tidy_name(name)
-                if seen is not None and record.get("manual") not in (None, name, seen[channels]):
+            for key, name in names.items():
+                record, name = records.setdefault(_key(key), {}), tidy_name(name)
+                if seen is not None and record.get("manual") not in (None, name, seen[key]):
                     change = f"{name!r} was not stored" if name else "its name was not removed"
                     raise Outdated(
                         f"The concept was named {record['manual']!r} in the meantime, so {change}. "
@@ -163,15 +172,15 @@ class NameFile:
                     )
                 record["manual"] = name
 
-    def set_automatic(self, names: Mapping[Channels, Name | None], recipe: NamingRecipe | None = None) -> None:
+    def set_automatic(self, names: Mapping[Key, Name | None], recipe: NamingRecipe | None = None) -> None:
         """None records that the name was withheld."""
         with self._editing() as records:
-            for channels, name in names.items():
-                records.setdefault(_key(channels), {})["automatic"] = name and astuple(name)
+            for key, name in names.items():
+                records.setdefault(_key(key), {})["automatic"] = name and astuple(name)
             if recipe:
                 records[_RECIPE] = {"model": recipe.model, "terms": [*map(astuple, recipe.terms)]}
 
-    def set_spurious(self, marks: Mapping[Channels, bool]) -> None:
+    def set_spurious(self, marks: Mapping[Key, bool]) -> None:
         with self._editing() as records:
-            for channels, spurious in marks.items():
-                records.setdefault(_key(channels), {})["spurious"] = spurious
+            for key, spurious in marks.items():
+                records.setdefault(_key(key), {})["spurious"] = spurious

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import torch
 
-from ratherthan.concepts.basis import Basis, Kind
+from ratherthan.concepts.basis import Basis, Kind, checked_ids
 from ratherthan.concepts.channel_sets import ChannelSets
 from ratherthan.concepts.groups import Groups, read_fingerprint, read_groups
 from ratherthan.concepts.names import Concept, NameFile
+from ratherthan.concepts.parts.basis import Parts
 from ratherthan.errors import Outdated, RatherthanError
 from ratherthan.store.gallery import Store
 
@@ -51,17 +52,40 @@ class OpenGallery(Store):
 
     def channel_sets(self, kind: Kind = "groups") -> ChannelSets:
         if kind not in ("groups", "channels"):
-            raise RatherthanError(f"There are no concepts of the kind {kind!r}. Use 'groups' or 'channels'.")
+            raise RatherthanError(f"There are no concepts of the kind {kind!r}. Use 'parts', 'groups' or 'channels'.")
         if kind not in self._channel_sets:
             singles = tuple((channel,) for channel in range(self.manifest.channels))
             groups = self.groups if kind == "groups" else replace(self.groups, channels=singles)
             self._channel_sets[kind] = ChannelSets(self, kind, groups)
         return self._channel_sets[kind]
 
-    def basis(self, kind: Kind = "groups") -> Basis:
-        return self.channel_sets(kind)
+    @cached_property
+    def parts(self) -> Parts:
+        if self.fitted_parts is None:
+            raise RatherthanError(
+                f"The gallery {self.folder} has no parts. Give it some with `ratherthan upgrade`, or use groups."
+            )
+        return Parts(self, self.fitted_parts, len(self.groups.channels))
 
-    def concepts(self, ids: Iterable[int] | None = None, kind: Kind = "groups") -> list[Concept]:
-        """All concepts of that kind, or those with these ids, in that order."""
-        basis = self.basis(kind)
-        return self.names.concepts(basis, basis.ids(ids), None if kind == "channels" else self.fingerprint)
+    @property
+    def default_kind(self) -> Kind:
+        return "parts" if self.fitted_parts else "groups"
+
+    def basis(self, kind: Kind) -> Basis:
+        return self.parts if kind == "parts" else self.channel_sets(kind)
+
+    def bases(self, kind: Kind | None = None) -> list[Basis]:
+        """That kind's basis, or else the groups and the parts, whose ids follow each other."""
+        return [self.basis(kind)] if kind else [self.channel_sets(), *([self.parts] if self.fitted_parts else [])]
+
+    def basis_of(self, id: int, kind: Kind | None = None) -> Basis:
+        bases = self.bases(kind)
+        noun = "channel" if kind == "channels" else "concept"
+        checked_ids([id], range(bases[0].first, bases[-1].all_ids.stop), noun)
+        return next(basis for basis in bases if id in basis.all_ids)
+
+    def concepts(self, ids: Iterable[int] | None = None, kind: Kind | None = None) -> list[Concept]:
+        """All concepts of that kind, or those with these ids, in that order. Without a kind: groups and parts."""
+        wanted = [id for basis in self.bases(kind) for id in basis.all_ids] if ids is None else ids
+        found = {int(id): basis for id in wanted for basis in [self.basis_of(id, kind)]}
+        return self.names.concepts(found, None if kind == "channels" else self.fingerprint)

@@ -8,16 +8,17 @@ from torch import Tensor
 
 from ratherthan.concepts.basis import Basis, Intervention, Kind
 from ratherthan.concepts.open_gallery import OpenGallery
+from ratherthan.concepts.parts.edits import edited_area
 from ratherthan.concepts.swaps import Swaps
-from ratherthan.contrast import paper, sentence, swap_search
+from ratherthan.contrast import edit_search, paper, sentence, swap_search
 from ratherthan.contrast.result import Contrast, Difference, Method, Reason, Side, Status
-from ratherthan.contrast.roles import LEAST_SHARE, swap_reasons
+from ratherthan.contrast.roles import LEAST_SHARE, edit_reasons, swap_reasons
 from ratherthan.contrast.wording import a_class
-from ratherthan.data.views import DEFAULT_VIEWS, VIEWS
+from ratherthan.data.views import DEFAULT_VIEWS, VIEWS, check_views
 from ratherthan.errors import RatherthanError
 from ratherthan.store.gallery import Store
 from ratherthan.store.pairs import Pair, make_pair
-from ratherthan.store.queries import Query
+from ratherthan.store.queries import Query, run_queries
 
 MOST_GROUPS = 16
 _MOST_UNVERIFIED = 5
@@ -25,11 +26,11 @@ _MOST_UNVERIFIED = 5
 
 @dataclass(frozen=True)
 class Settings:
-    """`range` is for the paper's method; the others are for the verified one."""
+    """`range` is for the paper's method; the others are for the verified one. No `concepts` means the default."""
 
     method: Method = "verified"
     range: str = "very_strong"
-    concepts: Kind = "groups"
+    concepts: Kind | None = None
     max_concepts: int | None = None
     views: int = DEFAULT_VIEWS
 
@@ -38,17 +39,17 @@ class Settings:
             raise RatherthanError(f"There is no method {self.method!r}. Use 'verified' or 'paper'.")
         if self.range not in paper.RANGES:
             raise RatherthanError(f"There is no range {self.range!r}. Use one of {', '.join(paper.RANGES)}.")
+        if self.method == "verified":
+            check_views(self.views)
         if self.max_concepts is not None and self.max_concepts < 1:
             raise RatherthanError("Give --max-concepts a number of 1 or more.")
 
-    @property
-    def kind(self) -> Kind:
-        return "channels" if self.method == "paper" else self.concepts
+    def kind(self, store: OpenGallery) -> Kind:
+        return "channels" if self.method == "paper" else self.concepts or store.default_kind
 
-    @property
-    def query_views(self) -> int:
-        """How many views of the query have to go through the model with it."""
-        return self.views if self.method == "verified" else 0
+    def query_views(self, store: OpenGallery) -> int:
+        """How many views of the query go through the model with it. With parts, it is the edited photo's that do."""
+        return self.views if self.method == "verified" and self.kind(store) != "parts" else 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,12 +70,47 @@ def explain_query(
 
 
 def explain_pair(store: OpenGallery, pair: Pair, settings: Settings) -> Answer:
-    basis = store.channel_sets(settings.kind)
+    if settings.kind(store) == "parts":
+        return _by_edits(store, pair, settings) or _by_groups_instead(store, pair, settings)
+    basis = store.channel_sets(settings.kind(store))
     if pair.donor is None and settings.method == "verified":
         return Answer(_unverified(store, pair, settings), pair, basis, None)
     swaps = basis.intervention(pair)
     explain = _by_paper if settings.method == "paper" else _by_swap
     return Answer(explain(store, pair, swaps, settings), pair, basis, swaps)
+
+
+def _by_edits(store: OpenGallery, pair: Pair, settings: Settings) -> Answer | None:
+    parts = store.parts
+    if pair.donor is None:
+        return None
+    editor = parts.intervention(pair)
+    choice = edit_search.choose(editor, pair.decision, settings.max_concepts or edit_search.LONGEST, settings.views)
+    if choice is None:
+        return None
+    editor.keep_only(choice.candidates)
+    reasons = edit_reasons(store, editor, choice, pair.decision, pair.donor.name)
+    contrast = _changed(store, pair, editor, "verified", reasons)
+    contrast = replace(
+        contrast,
+        spans=sentence.verified_sentence(contrast.fact, contrast.foil, contrast.reasons, flips=True),
+        notes=() if choice.stable else ("The edits flip this photo, but narrowly or not in every mild view of it.",),
+        edited_area=edited_area(candidate.edit for candidate in choice.candidates),
+    )
+    return Answer(contrast, pair, parts, editor)
+
+
+def _by_groups_instead(store: OpenGallery, pair: Pair, settings: Settings) -> Answer:
+    """For evidence that has no place, such as a colour cast or blur."""
+    (query,) = run_queries(store, [pair.query.pixels], [pair.query.name], settings.views)
+    answer = explain_pair(store, replace(pair, query=query), replace(settings, concepts="groups"))
+    if pair.donor is None:
+        return answer
+    note = (
+        "No short list of edits flips the photo itself, so the evidence may have no one place. "
+        "These concepts are groups of channels, which are swapped inside the model."
+    )
+    return replace(answer, contrast=replace(answer.contrast, notes=(note, *answer.contrast.notes)))
 
 
 def channel_relevance(store: Store, query: Query, target: int) -> Tensor:
@@ -100,18 +136,18 @@ def _by_paper(store: OpenGallery, pair: Pair, swaps: Swaps, settings: Settings) 
         for side, channels, shares in sides
         for concept in store.concepts(channels, "channels")
     ]
-    contrast = _swapped(store, pair, swaps, "paper", reasons, ranges)
+    contrast = _changed(store, pair, swaps, "paper", reasons, ranges)
     return replace(contrast, spans=sentence.paper_sentence(contrast.fact, contrast.foil, contrast.reasons, range))
 
 
 def _by_swap(store: OpenGallery, pair: Pair, swaps: Swaps, settings: Settings) -> Contrast:
     limit = settings.max_concepts or (
-        MOST_GROUPS if settings.kind == "groups" else max(MOST_GROUPS, swaps.concepts // 2)
+        MOST_GROUPS if settings.kind(store) == "groups" else max(MOST_GROUPS, swaps.concepts // 2)
     )
     donor_lead = -float(pair.decision.lag(pair.needed_donor(store).logits[0]))
     choice = swap_search.choose(swaps, pair.decision, donor_lead, limit)
-    reasons = swap_reasons(swaps, store.concepts(choice.ids, settings.kind), choice, pair.decision)
-    contrast = _swapped(store, pair, swaps, "verified", reasons)
+    reasons = swap_reasons(swaps, store.concepts(choice.ids, settings.kind(store)), choice, pair.decision)
+    contrast = _changed(store, pair, swaps, "verified", reasons)
     words = sentence.verified_sentence(
         contrast.fact, contrast.foil, contrast.reasons, flips=contrast.status == "verified"
     )
@@ -140,9 +176,9 @@ def _view_notes(store: Store, pair: Pair) -> list[str]:
 
 
 def _unverified(store: OpenGallery, pair: Pair, settings: Settings) -> Contrast:
-    shares = paper.shares(store.basis(settings.kind).evidence(pair.query, pair.decision))
+    shares = paper.shares(store.basis(settings.kind(store)).evidence(pair.query, pair.decision))
     best = shares.argsort(descending=True, stable=True)[: settings.max_concepts or _MOST_UNVERIFIED].tolist()
-    concepts = store.concepts([id for id in best if shares[id] > 0], settings.kind)
+    concepts = store.concepts([id for id in best if shares[id] > 0], settings.kind(store))
     reasons = tuple(
         Reason(concept, "contains", share, False, None, "reason" if share >= LEAST_SHARE else "minor")
         for concept, share in zip(concepts, shares[best].tolist(), strict=False)
@@ -156,7 +192,7 @@ def _unverified(store: OpenGallery, pair: Pair, settings: Settings) -> Contrast:
     return replace(contrast, spans=words, notes=(note, *_view_notes(store, pair)))
 
 
-def _swapped(
+def _changed(
     store: Store,
     pair: Pair,
     intervention: Intervention,
@@ -164,7 +200,7 @@ def _swapped(
     reasons: Sequence[Reason],
     ranges: Mapping[str, Difference] | None = None,
 ) -> Contrast:
-    """The contrast with what the model says as the reasons are swapped, most relevant first."""
+    """The contrast with what the model says as the reasons are swapped or edited, most relevant first."""
     ordered = sorted(reasons, key=lambda reason: -reason.relevance)
     logits = intervention.logits(list(accumulate(((reason.concept.id,) for reason in ordered), initial=())))[:, 0]
     margins = pair.decision.margin(logits).tolist()

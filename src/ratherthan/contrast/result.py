@@ -6,13 +6,17 @@ from typing import Literal, NamedTuple, NotRequired, cast
 
 from typing_extensions import TypedDict
 
+from ratherthan.concepts.basis import Kind
 from ratherthan.concepts.names import Concept
+from ratherthan.data.outlines import Box
 from ratherthan.store.pairs import NearMiss
 
 Method = Literal["verified", "paper"]
 Side = Literal["contains", "lacks"]
 # What the swap showed: it flips the decision, it does not, or there was no near miss to swap with.
 Status = Literal["verified", "partial", "unverified"]
+# Where it flips: on an edited photo, or with activations swapped inside the model.
+Proof = Literal["photo", "activation"]
 # Why a concept is listed. "reason": it supports the fact, by being more or less present. "differs": it supports the
 # fact, but not by its amount. The others are no reasons: the swap needs them against a third class or in a view, or
 # they have too small a share.
@@ -32,8 +36,15 @@ class NearMissJson(TypedDict):
     similarity: float
 
 
+class SourceJson(TypedDict):
+    index: int | None
+    path: str | None
+    box: list[int]
+
+
 class ReasonJson(TypedDict):
     id: int
+    kind: Kind
     name: str | None
     confidence: float | None
     channels: list[int]
@@ -41,6 +52,9 @@ class ReasonJson(TypedDict):
     role: Role
     nearly_absent: bool
     margin_after: float | None
+    area: NotRequired[float]
+    box: NotRequired[list[int]]
+    source: NotRequired[SourceJson]
 
 
 class ContrastJson(TypedDict):
@@ -51,6 +65,8 @@ class ContrastJson(TypedDict):
     foil: str
     method: Method
     status: Status
+    proof: Proof | None
+    edited_area: float | None
     layer: str
     margin: float
     margin_after_swap: float | None
@@ -61,6 +77,24 @@ class ContrastJson(TypedDict):
     sentence: str
     notes: list[str]
     ranges: NotRequired[dict[str, dict[Side, list[int]]]]
+
+
+@dataclass(frozen=True)
+class Source:
+    """The image that a part is pasted from, and where in it. `index` is None outside the gallery."""
+
+    index: int | None
+    path: str | None
+    box: Box
+
+
+@dataclass(frozen=True)
+class Region:
+    """Where a part is erased, or pasted from a `source`. `area` is a share of the frame."""
+
+    area: float
+    box: Box
+    source: Source | None
 
 
 @dataclass(frozen=True)
@@ -77,6 +111,12 @@ class Reason:
     nearly_absent: bool
     margin_after: float | None
     role: Role = "reason"
+    region: Region | None = None
+
+    @property
+    def is_outright(self) -> bool:
+        """Whether "contains" or "does not contain" is true of it, and not just "more" or "less"."""
+        return self.nearly_absent or (self.region is not None and self.side == "contains")
 
     @property
     def supports(self) -> bool:
@@ -85,8 +125,9 @@ class Reason:
 
     def to_dict(self) -> ReasonJson:
         name = self.concept.name
-        return {
+        content: ReasonJson = {
             "id": self.concept.id,
+            "kind": self.concept.kind,
             "name": name.text if name else None,
             "confidence": name.confidence if name else None,
             "channels": list(self.concept.channels),
@@ -95,6 +136,11 @@ class Reason:
             "nearly_absent": self.nearly_absent,
             "margin_after": self.margin_after,
         }
+        if region := self.region:
+            content["area"], content["box"] = region.area, list(region.box)
+            if source := region.source:
+                content["source"] = {"index": source.index, "path": source.path, "box": list(source.box)}
+        return content
 
 
 @dataclass(frozen=True)
@@ -110,7 +156,7 @@ class Difference:
 
 @dataclass(frozen=True)
 class Contrast:
-    """`reasons` are all that is swapped, by relevance. `ranges` is there for the paper's method only."""
+    """`reasons` are all that is changed, by relevance. `ranges` is for the paper's method, `edited_area` for parts."""
 
     image: str | None
     fact: str
@@ -126,6 +172,13 @@ class Contrast:
     spans: tuple[Span, ...]
     notes: tuple[str, ...] = ()
     ranges: Mapping[str, Difference] | None = None
+    edited_area: float | None = None
+
+    @property
+    def proof(self) -> Proof | None:
+        if self.status != "verified":
+            return None
+        return "activation" if self.edited_area is None else "photo"
 
     @property
     def sentence(self) -> str:
@@ -150,6 +203,8 @@ class Contrast:
             "foil": self.foil,
             "method": self.method,
             "status": self.status,
+            "proof": self.proof,
+            "edited_area": self.edited_area,
             "layer": self.layer,
             "margin": self.margin,
             "margin_after_swap": self.margin_after_swap,

@@ -1,13 +1,17 @@
-"""What can truly be said of each concept that is swapped."""
+"""What can truly be said of each concept that is swapped or edited."""
 
 from collections.abc import Sequence
 
 from torch import Tensor
 
 from ratherthan.concepts.names import Concept
+from ratherthan.concepts.open_gallery import OpenGallery
+from ratherthan.concepts.parts.editor import Editor
 from ratherthan.concepts.swaps import Swaps
-from ratherthan.contrast.result import Reason, Role
+from ratherthan.contrast.edit_search import EditChoice
+from ratherthan.contrast.result import Reason, Region, Role, Source
 from ratherthan.contrast.swap_search import Choice
+from ratherthan.data.outlines import box_of
 from ratherthan.models.decision import Decision
 
 # An image "does not contain" a concept if it shows less than this part of what the other image shows.
@@ -45,6 +49,31 @@ def swap_reasons(swaps: Swaps, concepts: Sequence[Concept], choice: Choice, deci
             role = _purpose(choice, logits[1], without, decision)
         absent = min(here, there) < _NEARLY_ABSENT * max(here, there)
         reasons.append(Reason(concept, "contains" if here > there else "lacks", share, absent, None, role))
+    return reasons
+
+
+def edit_reasons(
+    store: OpenGallery, editor: Editor, choice: EditChoice, decision: Decision, near_miss: str | None
+) -> list[Reason]:
+    """Each edit's share is that of what it does alone. `near_miss` is the path of the closest donor."""
+    concepts = store.concepts([editor.first + candidate.part for candidate in choice.candidates], "parts")
+    margins = decision.margin(editor.run([(), *([candidate] for candidate in choice.candidates)])[:, 0])
+    falls = (margins[0] - margins[1:]).clamp(min=0)
+    shares, reasons = (falls / falls.sum().clamp(min=1e-30)).tolist(), []
+    for concept, candidate, share, effect in zip(concepts, choice.candidates, shares, choice.effects, strict=True):
+        edit, donor, source = candidate.edit, candidate.donor, None
+        if donor is not None and edit.source_mask is not None:
+            path = near_miss if donor.rank == 0 or donor.index is None else store.table.paths([donor.index])[0]
+            source = Source(donor.index, path, box_of(edit.source_mask))
+        here, there = (
+            one.layout.sizes[candidate.part] for one in (candidate.query, donor or editor.proposer.donors[0])
+        )
+        absent = bool(here < _NEARLY_ABSENT * there if donor else there < _NEARLY_ABSENT * here)
+        role: Role = "reason"
+        if share < _WORTH_NAMING:
+            role = "third_class" if effect >= _WORTH_NAMING * sum(choice.effects) else "minor"
+        region = Region(edit.area, box_of(edit.mask), source)
+        reasons.append(Reason(concept, "lacks" if donor else "contains", share, absent, None, role, region))
     return reasons
 
 

@@ -74,7 +74,7 @@ def _because(clauses: Sequence[Spans]) -> Spans:
 def _clauses(reasons: Sequence[Reason], ambiguous: set[int]) -> list[Spans]:
     by_amount = [reason for reason in reasons if reason.role == "reason"]
     # A name is called absent only if all that bears it is.
-    partly = {_bare(reason) for reason in by_amount if not reason.nearly_absent or reason.concept.id in ambiguous}
+    partly = {_bare(reason) for reason in by_amount if not reason.is_outright or reason.concept.id in ambiguous}
     clauses = []
     for (side, absent), verb in _VERBS.items():
         if found := [r for r in by_amount if r.side == side and (_bare(r) not in partly) == absent]:
@@ -94,8 +94,9 @@ def _also_swapped(reasons: Sequence[Reason], ambiguous: set[int]) -> Spans:
     ]
     if minor := sum(reason.role == "minor" for reason in reasons):
         parts.append(_spans(f"{minor} minor concept{'s' * (minor > 1)}"))
+    change = "The edit" if any(reason.region for reason in reasons) else "The swap"
     also = "also " * any(reason.supports for reason in reasons)
-    return _spans(f" The swap {also}takes ", _joined(parts, ", and "), ".") if parts else ()
+    return _spans(f" {change} {also}takes ", _joined(parts, ", and "), ".") if parts else ()
 
 
 def verified_sentence(fact: str, foil: str, reasons: Sequence[Reason], *, flips: bool) -> Spans:

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ratherthan.data.decode import UnreadableImage
 from ratherthan.errors import RatherthanError
@@ -70,3 +71,11 @@ def hold_out(labels: Sequence[Hashable], share: float, seed: int) -> tuple[list[
         count = min(max(1, round(share * len(positions))), len(positions) - 1)
         held.update(random.permutation(positions)[:count].tolist())
     return [position for position in range(len(labels)) if position not in held], sorted(held)
+
+
+def balanced_sample(labels: NDArray[np.integer], count: int, seed: int) -> NDArray[np.intp]:
+    """The positions of up to `count` images, from each class in turn, in rising order."""
+    order = np.random.default_rng(seed).permutation(len(labels))
+    by_class = order[np.argsort(labels[order], kind="stable")]
+    turn = np.arange(len(labels)) - np.searchsorted(labels[by_class], labels[by_class])
+    return np.sort(by_class[np.argsort(turn, kind="stable")[:count]])

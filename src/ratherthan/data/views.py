@@ -45,8 +45,12 @@ VIEWS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-def with_views(inputs: Tensor, count: int) -> Tensor:
-    """Each preprocessed image followed by its first `count` views: `(N × (1 + count), C, H, W)`."""
+def check_views(count: int) -> None:
     if count not in range(len(VIEWS) + 1):
         raise RatherthanError(f"Give --views a number from 0 to {len(VIEWS)}.")
+
+
+def with_views(inputs: Tensor, count: int) -> Tensor:
+    """Each preprocessed image followed by its first `count` views: `(N × (1 + count), C, H, W)`."""
+    check_views(count)
     return torch.stack([inputs, *(view(inputs) for view in list(VIEWS.values())[:count])], dim=1).flatten(0, 1)

@@ -54,7 +54,7 @@ def verified_changes(image: int, condition: str, clean: frozenset[int], altered:
 
 def concept_titles(store: OpenGallery) -> dict[Method, list[str]]:
     """By id. A channel without a name of its own is known by its group."""
-    groups = store.concepts()
+    groups = store.concepts(kind="groups")
     owners = {channel: f", in {group.title}" for group in groups for channel in group.channels}
     channels = store.concepts(kind="channels")
     return {

@@ -77,7 +77,7 @@ def compare(
     (query,) = run_queries(store, store.table.pixels([trial.index]), [None], views)
     decision = TopClass(population.fact, population.foil)
     pair = Pair(replace(query, relevance=trial.relevance), decision, None, donor)
-    contrasts = {method: explain_pair(store, pair, Settings(method)).contrast for method in METHODS}
+    contrasts = {method: explain_pair(store, pair, Settings(method, concepts="groups")).contrast for method in METHODS}
     gap = float(decision.margin(query.logits[0]) - decision.margin(donor.logits[0]))
     predictions = decision.outcome(trial.copies.logits).tolist()
     # The copies take the place of a query's views.
@@ -91,11 +91,13 @@ def compare(
         if place >= explained_anew or predictions[place] != pair.fact:
             return None
         (copy,) = run_queries(store, [trial.copies.inputs[place]], [None], views)
-        return Explained.of(explain_pair(store, replace(pair, query=copy), Settings(method)).contrast).concepts
+        return Explained.of(
+            explain_pair(store, replace(pair, query=copy), Settings(method, concepts="groups")).contrast
+        ).concepts
 
     outcomes = {}
     for method, contrast in contrasts.items():
-        basis, explained = store.channel_sets(Settings(method).kind), Explained.of(contrast)
+        basis, explained = store.channel_sets(Settings(method, concepts="groups").kind(store)), Explained.of(contrast)
         after = basis.intervention(on_copies).logits([explained.concepts], range(len(conditions)))
         swapped = decision.outcome(after[0]).tolist()
         copies = {

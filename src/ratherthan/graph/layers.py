@@ -11,6 +11,8 @@ from ratherthan.errors import RatherthanError, choices
 from ratherthan.graph.graph import INPUT, Batch, Graph, Node
 from ratherthan.graph.operators import ACTIVATIONS, ATTENTION, JOINT, MAX_POOLS, MEAN_POOLS, RESHAPES
 
+# Parts need a grid of at least this many cells.
+_PART_CELLS = 144
 _CHANNELS_FIRST = MAX_POOLS | MEAN_POOLS | {"conv2d", "batch_norm", "group_norm", "opaque_maps"}
 
 
@@ -247,3 +249,31 @@ def default_layer(graph: Graph) -> Layer:
             node = graph.by_name[node.refs[0]]
         return next((layer for layer in reversed(layers) if layer.node == node.name and layer.cuts), best)
     return best
+
+
+def default_part_layer(graph: Graph, size: tuple[int, int]) -> Layer | None:
+    """The end of the coarsest stage that is still fine enough for parts, if the model has positions at all."""
+    reaching = _positions_reach_output(graph)
+
+    def is_finished(layer: Layer) -> bool:
+        user = graph.only_user(layer.node)
+        return not (user and user.kind in ACTIVATIONS | {"batch_norm"}) and not _only_moves(graph.by_name[layer.node])
+
+    # Of a node's names, the first is the outermost.
+    named = reversed({layer.node: layer for layer in reversed(_module_layers(graph).values())}.values())
+    layers = [layer for layer in named if math.prod(layer.grid(size)) >= 4 and layer.positions >= 4]
+    for wanted in (
+        lambda layer: layer.node in graph.learned,
+        lambda layer: layer.node in reaching,
+        lambda layer: layer.cuts,
+        is_finished,
+    ):
+        layers = [*filter(wanted, layers)] or layers
+    if not layers:
+        return None
+    cells = {math.prod(layer.grid(size)) for layer in layers}
+    chosen = min((count for count in cells if count >= _PART_CELLS), default=max(cells))
+    stage = [layer for layer in layers if math.prod(layer.grid(size)) == chosen]
+    # The end of the last stage detects whole objects.
+    is_last = chosen <= math.prod(default_layer(graph).grid(size))
+    return stage[round(0.72 * (len(stage) - 1)) if is_last else -1]

@@ -23,14 +23,15 @@ class State:
     """All that the head needs of N images.
 
     `activation` is the concept layer, `(N, positions, channels)`. `bypass` holds the values that go round
-    the layer, and is empty if it cuts the graph.
+    the layer, and is empty if it cuts the graph. Straight from a trunk, `features` is the part layer, if it has one.
     """
 
     activation: Tensor
     bypass: tuple[Tensor, ...] = ()
+    features: Tensor | None = None
 
     def take(self, images: list[int]) -> "State":
-        """A copy of those images' state."""
+        """A copy of those images' state, without the features."""
         count = len(self.activation)
         bypass = (value.unflatten(0, (count, -1))[images].flatten(0, 1) for value in self.bypass)
         return State(self.activation[images], tuple(bypass))
@@ -44,9 +45,28 @@ class Split:
         chosen = default_layer(graph) if layer is None else find_layer(graph, layer)
         graph = fold(with_layer(graph, chosen), keep=[chosen.node] if raw_layer else [])
         self.graph = tuned(graph).to(device)
-        self.layer: Layer = chosen if chosen.members else find_layer(self.graph, chosen.name)
         self.embedding: Layer = embedding_layer(self.graph)
         self.device = device
+        self.part_layer: Layer | None = None
+        self._cut(chosen if chosen.members else find_layer(self.graph, chosen.name))
+
+    def also_give(self, name: str | None) -> None:
+        """Make that the part layer, whose values the trunk gives too."""
+        part_layer = None if name is None else find_layer(self.graph, name)
+        if part_layer != self.part_layer:
+            self.part_layer = part_layer
+            vars(self).pop("_trunk", None)
+
+    def at_part_layer(self) -> "Split":
+        """The same model, with the same weights in memory, cut at its part layer."""
+        assert self.part_layer is not None
+        other = object.__new__(Split)
+        other.graph, other.embedding, other.device, other.part_layer = self.graph, self.embedding, self.device, None
+        other._cut(self.part_layer)
+        return other
+
+    def _cut(self, layer: Layer) -> None:
+        self.layer = layer
         after = self.graph.downstream([self.layer.node]) - {self.layer.node}
         used = [name for node in self.graph.nodes if node.name in after for name in self.graph.sources(node)]
         earlier = [name for name in (*used, self.embedding.node) if name not in after]
@@ -54,7 +74,7 @@ class Split:
         for name in set(self.frontier) - {INPUT}:
             if not isinstance((self.graph.by_name[name].shape or (0,))[0], Batch):
                 raise RatherthanError(
-                    f"The model cannot be cut at {chosen.name!r}. Choose a layer from `ratherthan layers`."
+                    f"The model cannot be cut at {layer.name!r}. Choose a layer from `ratherthan layers`."
                 )
         self.head = self.graph.between(self.frontier, [*self.graph.outputs, self.embedding.node])
 
@@ -64,13 +84,16 @@ class Split:
 
     @cached_property
     def _trunk(self) -> Forward:
-        return Forward(self.graph.between([INPUT], self.frontier))
+        return Forward(
+            self.graph.between([INPUT], [*self.frontier, *([self.part_layer.node] if self.part_layer else [])])
+        )
 
     def trunk(self, inputs: Tensor) -> State:
         """The state of a preprocessed batch `(N, C, H, W)`."""
         with full_precision(self.device):
             activation, *bypass = self._trunk(inputs.to(self.device, torch.float32))
-        return State(self.layer.flat(activation).contiguous(), tuple(bypass))
+        features = self.part_layer.flat(bypass.pop()) if self.part_layer else None
+        return State(self.layer.flat(activation).contiguous(), tuple(bypass), features)
 
     @torch.no_grad()
     def finish(self, state: State) -> tuple[Tensor, Tensor]:

@@ -88,6 +88,15 @@ class Attribution:
         rather_than: Classes | None = None,
     ) -> Tensor:
         """`(concepts, H, W)` for one preprocessed image `(C, H, W)`, from one forward pass."""
+        masks = torch.zeros(len(concepts), self.split.layer.channels)
+        for mask, channels in zip(masks, concepts, strict=True):
+            mask[list(channels)] = 1
+        return self.masked_heatmaps(image, masks, target, rather_than)
+
+    def masked_heatmaps(
+        self, image: Tensor, masks: Tensor, target: Classes | None, rather_than: Classes | None
+    ) -> Tensor:
+        """As `heatmaps`. Each of the `masks` weighs the layer's `(positions, channels)`, to which it broadcasts."""
         layer = self.split.layer
         with recording(self.split.device):
             pixels = image.detach().to(self.split.device, torch.float32)[None]
@@ -100,11 +109,9 @@ class Attribution:
                 )
             activation = layer.flat(native)
             _, flow = self._back_to_layer(State(activation, tuple(bypass)), target, rather_than)
-            maps = torch.zeros(len(concepts), *image.shape[1:])
-            for place, channels in enumerate(concepts):
-                masked = torch.zeros_like(flow)
-                masked[..., list(channels)] = flow[..., list(channels)]
-                (arrived,) = torch.autograd.grad(activation, pixels, masked, retain_graph=True)
+            maps = torch.zeros(len(masks), *image.shape[1:])
+            for place, mask in enumerate(masks.to(flow.device)):
+                (arrived,) = torch.autograd.grad(activation, pixels, flow * mask, retain_graph=True)
                 maps[place] = (arrived if self.kind == "lrp" else arrived * pixels.detach())[0].sum(0)
         _check_finite(maps)
         return maps

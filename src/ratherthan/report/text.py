@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from ratherthan.concepts.names import Concept
-from ratherthan.contrast.result import Contrast, Difference, Reason
+from ratherthan.contrast.result import Contrast, Difference, Reason, Source
 from ratherthan.contrast.sentence import PURPOSES
 from ratherthan.contrast.wording import class_words
 from ratherthan.store.pairs import NearMiss
@@ -22,15 +22,22 @@ def titled(concept: Concept) -> str:
     return f"{concept.title} (concept {concept.id})" if concept.name else concept.title
 
 
+def share(value: float) -> str:
+    return f"{value:.{0 if value >= 0.0095 else 1}%}"
+
+
 def proof(contrast: Contrast, layer_channels: int) -> str:
-    """What the swap did, in a sentence."""
+    """What the edits or the swap did, in a sentence."""
     if contrast.margin_after_swap is None or contrast.prediction_after_swap is None:
         return f"The margin is {contrast.margin:+.2f}. Nothing was swapped."
     outcome = "now says" if contrast.prediction_after_swap != contrast.fact else "still says"
-    covered = f"{len(contrast.channels):,} of {layer_channels:,} channels at {contrast.layer}"
+    if contrast.edited_area is None:
+        covered = f"{len(contrast.channels):,} of {layer_channels:,} channels at {contrast.layer}"
+        change = f"Swapping {count(len(contrast.reasons), 'concept')} ({covered})"
+    else:
+        change = f"Editing {count(len(contrast.reasons), 'part')} ({share(contrast.edited_area)} of the photo)"
     return (
-        f"Swapping {count(len(contrast.reasons), 'concept')} ({covered}) "
-        f"takes the margin from {contrast.margin:+.2f} to {contrast.margin_after_swap:+.2f}: "
+        f"{change} takes the margin from {contrast.margin:+.2f} to {contrast.margin_after_swap:+.2f}: "
         f"the model {outcome} {class_words(contrast.prediction_after_swap)}."
     )
 
@@ -42,8 +49,8 @@ def naming(concept: Concept) -> str:
     return "manual name" if concept.name.confidence is None else f"name confidence {concept.name.confidence:.0%}"
 
 
-def near_miss_name(near_miss: NearMiss) -> str:
-    return near_miss.path or ("the given image" if near_miss.index is None else f"image {near_miss.index}")
+def image_name(image: NearMiss | Source) -> str:
+    return image.path or ("the given image" if image.index is None else f"image {image.index}")
 
 
 def range_lengths(ranges: Mapping[str, Difference]) -> str:
@@ -65,9 +72,17 @@ def caveat(reason: Reason) -> str:
     return "" if reason.supports else "too minor to be a reason"
 
 
+def extent(reason: Reason) -> str:
+    """How much is changed for it, and how."""
+    if (region := reason.region) is None:
+        return count(len(reason.concept.channels), "channel")
+    how = f"pasted from {image_name(region.source)}" if region.source else "erased"
+    return f"{share(region.area)} of the photo, {how}"
+
+
 def _line(reason: Reason) -> str:
     concept = reason.concept
-    detail = [f"concept {concept.id}"] * bool(concept.name) + [count(len(concept.channels), "channel")]
+    detail = [f"concept {concept.id}"] * bool(concept.name) + [extent(reason)]
     line = f"  {sign(reason, '-')} {reason.relevance:z4.0%}  {concept.title} ({', '.join(detail)})"
     return line if reason.supports else f"{line}: {caveat(reason)}"
 
@@ -79,7 +94,7 @@ def explanation_text(contrast: Contrast, layer_channels: int) -> str:
     else:
         lines.append(range_lengths(contrast.ranges))
     if near_miss := contrast.near_miss:
-        lines.append(f"Near miss: {near_miss_name(near_miss)} (similarity {near_miss.similarity:.2f}).")
+        lines.append(f"Near miss: {image_name(near_miss)} (similarity {near_miss.similarity:.2f}).")
     lines.append(proof(contrast, layer_channels))
     lines += [f"Note: {note}" for note in contrast.notes]
     return printable_lines(lines)

@@ -11,7 +11,7 @@ from torch import Tensor
 from ratherthan.contrast.result import Contrast, Reason
 from ratherthan.report.overlays import enlarged, pins, smoothed, spotlight
 from ratherthan.report.paths import shareable
-from ratherthan.report.text import caveat, count, naming, near_miss_name, proof
+from ratherthan.report.text import caveat, count, image_name, naming, proof
 
 _MOST_GROUPS, _MOST_CHANNELS = 16, 8
 _VERDICTS = {"verified": "Verified by swap", "partial": "The swap does not flip it", "unverified": "Unverified"}
@@ -84,7 +84,7 @@ class ExplanationView:
     @property
     def near_miss_detail(self) -> str:
         near_miss = self.contrast.near_miss
-        return f"similarity {near_miss.similarity:.2f} · {_tail(near_miss_name(near_miss))}" if near_miss else ""
+        return f"similarity {near_miss.similarity:.2f} · {_tail(image_name(near_miss))}" if near_miss else ""
 
 
 def _tail(path: str | None) -> str:

@@ -19,6 +19,7 @@ from ratherthan.data.sources import ImageSet
 from ratherthan.errors import RatherthanError
 from ratherthan.graph.devices import device_named, pick_device
 from ratherthan.models.classifier import Classifier, read_classifier
+from ratherthan.store.cells import read_parts
 from ratherthan.store.gallery import attribution_for
 from ratherthan.store.indexing import Worker
 from ratherthan.store.manifest import MODEL, read_manifest
@@ -46,11 +47,10 @@ class _Indexer:
         import ray
 
         manifest = read_manifest(folder)
-        attribution = attribution_for(
-            read_classifier(folder / MODEL), manifest.layer, manifest.relevance, pick_device(device)
-        )
+        classifier, parts = read_classifier(folder / MODEL), read_parts(folder, manifest)
+        attribution = attribution_for(classifier, manifest.layer, manifest.relevance, pick_device(device), parts)
         self.folder, self.images = folder, ray.get(images)[0]
-        self.recorder = Recorder(attribution, manifest.preprocessing, batch_size)
+        self.recorder = Recorder(attribution, manifest.preprocessing, batch_size, parts)
 
     def __call__(self, task: dict[str, Any]) -> dict[str, Any]:
         entries = [entry for text in task["entries"] for entry in unpack_entries(text)]

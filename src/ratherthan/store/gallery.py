@@ -11,15 +11,22 @@ from ratherthan.errors import RatherthanError
 from ratherthan.graph.split import Split, State
 from ratherthan.models.classifier import MANIFEST, Classifier, read_classifier
 from ratherthan.relevance.attribution import Attribution, Relevance
+from ratherthan.store.cells import FittedParts, read_parts
 from ratherthan.store.manifest import MODEL, describe, read_manifest
 from ratherthan.store.search import NearMissSearch
 from ratherthan.store.table import Table, outdated
 
 
 def attribution_for(
-    classifier: Classifier, layer: str | None, relevance: Relevance, device: torch.device
+    classifier: Classifier,
+    layer: str | None,
+    relevance: Relevance,
+    device: torch.device,
+    parts: FittedParts | None = None,
 ) -> Attribution:
-    return Attribution(Split(classifier.graph, layer, device, raw_layer=relevance == "gradient"), relevance)
+    split = Split(classifier.graph, layer, device, raw_layer=relevance == "gradient")
+    split.also_give(parts.layer if parts else None)
+    return Attribution(split, relevance)
 
 
 class Store:
@@ -29,13 +36,18 @@ class Store:
         self.preprocessing = self.manifest.preprocessing
         self.table = Table(folder, self.manifest)
         self.search = NearMissSearch(self.table)
+        self.fitted_parts = read_parts(folder, self.manifest)
+
+    def _attribution_of(self, classifier: Classifier) -> Attribution:
+        manifest = self.manifest
+        return attribution_for(classifier, manifest.layer, manifest.relevance, self.device, self.fitted_parts)
 
     def use_model(self, classifier: Classifier) -> None:
         """Run this model in place of the stored one, if it is the same by content."""
         classifier = replace(classifier, classes=self.manifest.classes)
         reason: str | None = "a model with other weights"
         if classifier.digest == self.manifest.digest:
-            attribution = attribution_for(classifier, self.manifest.layer, self.manifest.relevance, self.device)
+            attribution = self._attribution_of(classifier)
             reason = self.manifest.difference(describe(classifier, attribution.split, self.manifest.relevance))
         if reason:
             raise RatherthanError(
@@ -72,7 +84,7 @@ class Store:
 
     @cached_property
     def attribution(self) -> Attribution:
-        return attribution_for(self.classifier, self.manifest.layer, self.manifest.relevance, self.device)
+        return self._attribution_of(self.classifier)
 
     @property
     def split(self) -> Split:

@@ -15,6 +15,7 @@ from ratherthan.models.classifier import MANIFEST as MODEL_MANIFEST
 from ratherthan.models.classifier import Classifier, save_classifier
 from ratherthan.relevance.attribution import Attribution
 from ratherthan.store import migrations, writing
+from ratherthan.store.cells import SIZE
 from ratherthan.store.columns import SKETCH_SIZE
 from ratherthan.store.listing import Listing, are_other_images, out_of_reach, readable_pixels
 from ratherthan.store.manifest import (
@@ -32,7 +33,7 @@ from ratherthan.terminal import note, progress
 # Indexes the entries into the gallery's folder: in this process, or on a cluster.
 Worker = Callable[[Sequence[Entry]], Iterator[writing.Written]]
 
-_THUMBNAIL_BYTES = 20_000
+_THUMBNAIL_BYTES, _CELLS = 20_000, 196
 
 
 def check_folder(folder: Path) -> None:
@@ -49,7 +50,8 @@ def bytes_per_image(manifest: Manifest, attribution: Attribution) -> int:
     layer, embedding = attribution.split.layer, attribution.split.embedding
     halves = sum(math.prod(shape) for shape in {layer.node: layer.shape, embedding.node: embedding.shape}.values())
     pixels = math.prod(manifest.preprocessing.shape) * (1 if manifest.preprocessing.known else 4)
-    return 2 * (halves + SKETCH_SIZE) + 4 * (layer.channels + len(manifest.classes)) + pixels + _THUMBNAIL_BYTES
+    cells = (SIZE + 2) * _CELLS
+    return cells + 2 * (halves + SKETCH_SIZE) + 4 * (layer.channels + len(manifest.classes)) + pixels + _THUMBNAIL_BYTES
 
 
 def _check_space(folder: Path, needed: int) -> None:
@@ -107,10 +109,12 @@ def update_gallery(
     *,
     overwrite: bool,
     forget_concepts: Callable[[], None],
+    before_first_row: Callable[[Manifest], None],
 ) -> Manifest:
     """Index the images that the gallery lacks, and drop those that were removed.
 
     `forget_concepts` is called before other images overwrite the gallery's, so that a resumed run finds it done.
+    `before_first_row` is called if the table is empty, just before the worker starts.
     """
     manifest = describe(classifier, attribution.split, attribution.kind)
     if (folder / MANIFEST).exists():
@@ -153,6 +157,8 @@ def update_gallery(
         note(f"Keeping {kept} images, dropping {len(stored) - kept} and adding {len(missing)}.")
     if unreachable:
         note(f"The files of {len(unreachable)} of them cannot be read now, so they stay as they were indexed.")
+    if not kept:
+        before_first_row(manifest)
     problems: list[str] = []
     with progress("Indexing", len(missing)) as advance:
         for written in worker(missing) if missing else ():

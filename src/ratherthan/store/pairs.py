@@ -22,12 +22,16 @@ class NearMiss:
 
 @dataclass(frozen=True, eq=False)
 class Pair:
-    """`donor` is the near miss itself. Both are None if the gallery has no correct image of the foil."""
+    """`donor` is the near miss itself. Both are None if the gallery has no correct image of the foil.
+
+    A near miss that `is_given` by the user is the only image that parts are pasted from.
+    """
 
     query: Query
     decision: Decision
     near_miss: NearMiss | None
     donor: Query | None
+    is_given: bool = False
 
     @property
     def fact(self) -> int:
@@ -57,7 +61,7 @@ def default_foil(store: Store, query: Query) -> int:
 
 def make_pair(store: Store, query: Query, foil: int | None = None, donor: Query | None = None) -> Pair:
     """Pair the query with `donor`, or else with the closest correctly classified image of the foil."""
-    classes, fact = store.manifest.classes, query.prediction
+    classes, fact, is_given = store.manifest.classes, query.prediction, donor is not None
     if foil == fact:
         raise RatherthanError(
             f"The model classifies {query.name or 'this image'} as {classes[fact]!r} already. "
@@ -77,4 +81,4 @@ def make_pair(store: Store, query: Query, foil: int | None = None, donor: Query 
         )
     similarity = min(1.0, float(functional.cosine_similarity(query.embedding, donor.embedding, dim=0)))
     near_miss = NearMiss(donor.copies[0] if donor.copies else None, donor.name, similarity)
-    return Pair(query, TopClass(fact, donor.prediction if foil is None else foil), near_miss, donor)
+    return Pair(query, TopClass(fact, donor.prediction if foil is None else foil), near_miss, donor, is_given)

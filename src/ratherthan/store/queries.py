@@ -22,7 +22,7 @@ class Query:
     """An image that has been through the model. `state` and `logits` hold the image, then its views.
 
     `copies` are the gallery's images with the same pixels. `relevance` is `(channels,)`, for the predicted
-    class, where the gallery has it already.
+    class, where the gallery has it already. `features` is the part layer, `(1, positions, channels)`, after a pass.
     """
 
     name: str | None
@@ -32,6 +32,7 @@ class Query:
     embedding: Tensor
     copies: tuple[int, ...] = ()
     relevance: Tensor | None = None
+    features: Tensor | None = None
 
     @property
     def prediction(self) -> int:
@@ -48,7 +49,8 @@ def run_queries(store: Store, pixels: Sequence[Tensor], names: Sequence[str | No
     for place, (image, name) in enumerate(zip(pixels, names, strict=True)):
         rows = list(range(place * (1 + views), (place + 1) * (1 + views)))
         copies = tuple(store.table.copies_of(pixel_digest(image)))
-        queries.append(Query(name, image, state.take(rows), logits[rows], embeddings[rows[0]].clone(), copies))
+        embedding, features = embeddings[rows[0]].clone(), None if state.features is None else state.features[rows[:1]]
+        queries.append(Query(name, image, state.take(rows), logits[rows], embedding, copies, features=features))
     return queries
 
 

@@ -17,6 +17,7 @@ from ratherthan.graph.devices import HalvingBatches
 from ratherthan.models.decision import predictions
 from ratherthan.relevance.attribution import Attribution
 from ratherthan.store import columns
+from ratherthan.store.cells import FittedParts, observe
 
 _THUMBNAIL_SIDE = 256
 
@@ -76,8 +77,10 @@ def _thumbnail(picture: Image.Image) -> bytes:
 
 
 class Recorder:
-    def __init__(self, attribution: Attribution, preprocessing: Preprocessing, batch_size: int) -> None:
-        self.attribution, self.preprocessing = attribution, preprocessing
+    def __init__(
+        self, attribution: Attribution, preprocessing: Preprocessing, batch_size: int, parts: FittedParts | None
+    ) -> None:
+        self.attribution, self.preprocessing, self.parts = attribution, preprocessing, parts
         self.batches = HalvingBatches(batch_size)
 
     def record(self, images: ImageSet, entries: Sequence[Entry]) -> Iterator[tuple[list[pa.RecordBatch], list[str]]]:
@@ -106,6 +109,12 @@ class Recorder:
         # Where the embedding is the concept layer itself, it is stored once.
         own_embedding = split.embedding.node != split.layer.node
         sketches = columns.sketch(reading.embedding).half().numpy().ravel()
+        cells: Sequence[bytes | None] = [None] * len(batch)
+        if self.parts:
+            seen = observe(
+                split, self.preprocessing, [item.pixels for item in batch], state.features, reading.relevance
+            )
+            cells = self.parts.pack(self.parts.cells(seen))
         values = {
             "key": [item.entry.key for item in batch],
             "index": [item.entry.index for item in batch],
@@ -122,6 +131,6 @@ class Recorder:
             "pixels": [item.blob for item in batch],
             "thumbnail": [item.thumbnail for item in batch],
             "id": [item.entry.id for item in batch],
-            "cells": [None] * len(batch),
+            "cells": cells,
         }
         return pa.RecordBatch.from_pydict(values, schema=columns.SCHEMA)

@@ -36,7 +36,7 @@ class Suppression(BeforeAndAfter):
 
 def _chosen(gallery: Gallery, concepts: Iterable[int | Concept] | None, fingerprint: str | None) -> list[Concept]:
     if concepts is None:
-        concepts = [concept for concept in gallery.concepts if concept.spurious]
+        concepts = [concept for concept in gallery.concepts if concept.spurious and concept.kind == "groups"]
     try:
         given = list(concepts)
         ids = dict.fromkeys(one.id if isinstance(one, Concept) else operator.index(one) for one in given)
@@ -52,7 +52,12 @@ def _chosen(gallery: Gallery, concepts: Iterable[int | Concept] | None, fingerpr
             f"These ids are those of other concepts than {gallery.path} has now, as happens after --regroup. "
             "Choose them again, in a new audit or on a reloaded page."
         )
-    return gallery.store.concepts(ids)
+    chosen = gallery.store.concepts(ids)
+    if parts := [concept.id for concept in chosen if concept.kind == "parts"]:
+        raise RatherthanError(
+            f"Concept {parts[0]} is a part, and suppress takes groups. Give --concept ids from the audit."
+        )
+    return chosen
 
 
 def _check_model_output(gallery: Gallery, folder: Path, overwrite: bool) -> None:

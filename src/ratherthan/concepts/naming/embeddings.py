@@ -10,8 +10,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from ratherthan.concepts.basis import Basis
-from ratherthan.concepts.examples import Box, Example, find_examples
+from ratherthan.concepts.examples import Example, find_examples
 from ratherthan.concepts.naming.encoder import Encoder
+from ratherthan.data.outlines import Box
 from ratherthan.store.gallery import Store
 from ratherthan.terminal import track
 

@@ -19,40 +19,21 @@ from ratherthan.concepts.naming.acceleration import tune
 from ratherthan.data.batches import chunks
 from ratherthan.errors import RatherthanError
 from ratherthan.files import write_atomically
-from ratherthan.graph.capture.modules import first_line
+from ratherthan.models.pretrained import load_pretrained
 from ratherthan.terminal import progress
 
-_HUB_SECONDS = 10
 # A patch draws attention as this power of its share of the strongest patch's focus.
 _FOCUS = 3
 
 
-class UnavailableModel(RatherthanError):
-    """The naming model is neither on this machine nor to be had from the hub."""
-
-
 def _load(name: str) -> tuple[Any, Any]:
-    """The model and its processor. The hub is asked only if they are not here yet."""
-    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+    """The model and its processor."""
     from transformers import AutoModel, AutoProcessor
 
-    def parts(*, local: bool) -> tuple[Any, Any]:
-        options: dict[str, Any] = {"local_files_only": local, "trust_remote_code": False}
+    def both(options: dict[str, Any]) -> tuple[Any, Any]:
         return AutoModel.from_pretrained(name, **options).float(), AutoProcessor.from_pretrained(name, **options)
 
-    try:
-        if Path(name).is_dir():
-            return parts(local=True)
-        with suppress(OSError, ValueError, TypeError):
-            return parts(local=True)
-        # Without a network this fails at once, where a download would try again for minutes.
-        get_hf_file_metadata(hf_hub_url(name, "config.json"), timeout=_HUB_SECONDS)
-        return parts(local=False)
-    except Exception as error:
-        raise UnavailableModel(
-            f"Cannot load the naming model {name!r} ({first_line(error)}). "
-            "Check the name and the connection, or give a folder."
-        ) from error
+    return load_pretrained(name, "naming model", both)
 
 
 def _fingerprint(model: nn.Module) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch import Tensor
 
-from ratherthan.concepts.basis import Channels, Kind
+from ratherthan.concepts.basis import Key, Kind
 from ratherthan.concepts.names import Name, NamingRecipe
 from ratherthan.concepts.naming.embeddings import VIEWS, Sight, look_at, usual_sight, whole_class
 from ratherthan.concepts.naming.encoder import Encoder
@@ -119,7 +119,7 @@ def name_concepts(store: OpenGallery, kind: Kind, ids: Sequence[int], recipe: Na
     seen_by = f"{encoder.fingerprint} {VIEWS}"
     stored = None if is_whole else store.names.usual_crop(seen_by)
     sights = look_at(basis, encoder, ids)
-    names: dict[Channels, Name | None] = dict.fromkeys(map(basis.key, ids))
+    names: dict[Key, Name | None] = dict.fromkeys(map(basis.key, ids))
     if sights:
         others = [id for id in groups.ids() if not stored and (basis is not groups or id not in ids)]
         seen = [*sights.values(), *(look_at(groups, encoder, others).values() if others else ())]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ratherthan.graph.fast.convolutions import fused
-from ratherthan.graph.graph import Graph, Node
+from ratherthan.graph.graph import INPUT, Graph, Node
 from ratherthan.graph.layers import cutting_nodes
 
 _CACHED_VALUES = 1_600_000
@@ -25,7 +25,9 @@ def _widest(nodes: Sequence[Node]) -> int:
 def _stages(graph: Graph) -> list[Graph]:
     """The graph as a wide part and a narrow one, if it has them."""
     cuts, narrow = cutting_nodes(graph), _widest(graph.nodes) // _NARROWER
-    for place, node in enumerate(graph.nodes[:-1] if len(graph.outputs) == 1 else ()):
+    for place, node in enumerate(graph.nodes[:-1] if INPUT not in graph.outputs else ()):
+        if node.name in graph.outputs:
+            break
         if node.name in cuts and node.kind == "max_pool2d" and _widest(graph.nodes[place:]) <= narrow:
             return [graph.between(graph.inputs, [node.name]), graph.between([node.name], graph.outputs)]
     return [graph]
