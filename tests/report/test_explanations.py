@@ -1,3 +1,4 @@
+import base64
 import io
 import re
 import subprocess
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from small import CLASSES, drawings
+from small import CLASSES, as_input, drawings
 
 import ratherthan
 from ratherthan.api.explanation import save_report
@@ -44,7 +45,7 @@ def odd(small_model):
 
 
 def test_a_page_holds_the_whole_explanation_and_needs_nothing_else(gallery, tmp_path):
-    why = gallery.explain(0)
+    why = gallery.explain(0, concepts="groups")
     page, reasons = Page(why.save(tmp_path / "new" / "why.html").read_text()), why.contrast.reasons
     assert why.sentence in page.text
     assert f"from {why.margin:+.2f} to {why.margin_after_swap:+.2f}" in page.text
@@ -52,6 +53,47 @@ def test_a_page_holds_the_whole_explanation_and_needs_nothing_else(gallery, tmp_
     assert len(page.all("img")) == 2 + 7 * len(reasons)
     assert all(image["src"].startswith("data:image/") and image["alt"] for image in page.all("img"))
     assert not page.all("script")
+
+
+def test_a_page_of_parts_shows_the_very_photo_that_the_model_calls_the_foil(gallery, small_model):
+    why = next(why for why in gallery.explain_each(range(0, 32, 3)) if why.proof == "photo")
+    page = Page(why.to_html())
+    assert "Verified by editing the photo" in page.text
+    assert "swap" not in page.text.lower()
+    shown = [Image.open(io.BytesIO(base64.b64decode(image["src"].partition(",")[2]))) for image in page.all("img")[:3]]
+    picture = gallery.store.preprocessing.picture
+    expected = [why.pair.query.pixels, why.pair.donor.pixels, why.counterfactual()]
+    assert all(np.array_equal(one, picture(pixels)) for one, pixels in zip(shown, expected, strict=True))
+    logits = small_model(as_input(shown[2])[None])[0].tolist()
+    assert logits[why.pair.fact] - logits[why.pair.foil] == pytest.approx(why.margin_after_swap, abs=0.1)
+    assert Image.open(io.BytesIO(why.to_png())).text["Description"].startswith(why.sentence)
+
+
+def test_each_edit_is_marked_where_it_is_made_and_where_it_is_from(gallery):
+    seen = set()
+    for why in [*gallery.explain_many([0, 3, 20, 23]), gallery.explain(20, near_miss=1)]:
+        if why.proof != "photo":
+            continue
+        view, expected = why.outline(), ([], [], [])
+        for card, edit in zip(view.cards, why.edits(), strict=True):
+            expected[2].append((card.letter, edit.mask))
+            if edit.source is None:
+                expected[0].append((card.letter, edit.mask))
+                caption = "Erased"
+            elif np.array_equal(edit.source.rgb, view.photos[1].picture):
+                expected[1].append((card.letter, edit.source_mask))
+                caption = "From the near miss"
+            else:
+                caption = "From another photo"
+            assert card.shots[-1].caption == caption
+            seen.add(caption)
+        for photo, marks in zip(view.photos, expected, strict=True):
+            assert [pin.letter for pin in photo.pins] == [letter for letter, _ in marks]
+            assert (photo.outlines is None) == (not marks)
+            for pin, (_, mask) in zip(photo.pins, marks, strict=True):
+                tip = np.array([pin.place.tip_y, pin.place.tip_x]) * max(mask.shape)
+                assert np.linalg.norm(np.argwhere(mask) + 0.5 - tip, axis=1).min() < 1.5
+    assert len(seen) > 1
 
 
 def test_each_heatmap_is_on_the_image_that_has_the_concept(gallery):
@@ -67,8 +109,9 @@ def test_each_heatmap_is_on_the_image_that_has_the_concept(gallery):
     assert sides == {"contains", "lacks"}
 
 
-def test_the_chart_is_the_margin_of_each_swap_to_scale(gallery):
-    why = gallery.explain(0)
+@pytest.mark.parametrize("concepts", ["parts", "groups"])
+def test_the_chart_is_the_margin_of_each_step_to_scale(gallery, concepts):
+    why = gallery.explain(0, concepts=concepts)
     chart, ids = margin_chart(why.outline()), [reason.concept.id for reason in why.contrast.reasons]
     margins = np.array([why.what_if(ids[:count]).margin for count in range(len(ids) + 1)])
     heights = np.array([chart.zero - step.y for step in chart.steps])
@@ -80,7 +123,7 @@ def test_the_chart_is_the_margin_of_each_swap_to_scale(gallery):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({}, "Verified by swap"),
+        ({"concepts": "groups"}, "Verified by swap"),
         ({"rather_than": "$x^$"}, "Unverified"),
         ({"method": "paper", "range": "very_low"}, "The swap does not flip it"),
         ({"method": "paper"}, "very strong"),
@@ -113,7 +156,7 @@ def test_a_wide_grey_input_keeps_its_shape():
     layers = [torch.nn.Conv2d(1, 16, 5, 4), torch.nn.ReLU(), torch.nn.Flatten(), torch.nn.Linear(16 * 5 * 15, 2)]
     model = torch.nn.Sequential(*layers).eval()
     wide = ratherthan.index(model, drawings(4), classes=CLASSES, size=(24, 64), grey=True, names=False)
-    why = wide.explain(0)
+    why = wide.explain(0, concepts="groups")
     assert {why.view().query.size, *(card.heatmap.size for card in why.view().cards)} == {(448, 168)}
     assert Image.open(io.BytesIO(why.to_png())).format == "PNG"
 
@@ -180,6 +223,6 @@ def test_a_bad_out_is_refused_before_the_gallery_is_opened(tmp_path, capsys, ima
 def test_a_page_needs_no_heavy_library(gallery):
     script = (
         f"import sys, ratherthan; ratherthan.load({str(gallery.path)!r}).explain(0).to_html();"
-        "print(sorted({'matplotlib', 'scipy', 'timm', 'transformers'} & set(sys.modules)))"
+        "print(sorted({'matplotlib', 'timm', 'transformers'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[]\n"

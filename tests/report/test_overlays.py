@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from scipy.ndimage import gaussian_filter
 
-from ratherthan.report.overlays import pins, smoothed, spotlight
+from ratherthan.report.overlays import smoothed, spotlight
 
 
 def spot(height, width, row, column):
@@ -26,11 +26,10 @@ def test_a_concept_that_speaks_for_the_other_class_is_still_seen():
 
 
 @given(st.integers(30, 70), st.integers(30, 70), st.floats(0.15, 0.4), st.floats(0.15, 0.85), st.floats(1e-12, 1e6))
-def test_the_light_and_the_pin_are_on_the_peak_at_any_scale(height, width, y, x, scale):
+def test_the_light_is_on_the_peak_at_any_scale(height, width, y, x, scale):
     row, column = int(y * height), int(x * width)
     strength = smoothed(scale * spot(height, width, row, column))
-    ((across, down),) = pins([strength])
-    assert (across, down) == pytest.approx(((column + 0.5) / width, (row + 0.5) / height))
+    across, down = (column + 0.5) / width, (row + 0.5) / height
     shown = spotlight(Image.new("RGB", (width, height), "white"), strength, "contains")
     assert shown.width / shown.height == pytest.approx(width / height, rel=0.01)
     red, _, blue = shown.getpixel((int(across * shown.width), int(down * shown.height)))
@@ -42,10 +41,3 @@ def test_a_blank_or_much_weaker_map_lights_nothing():
     white, weak = Image.new("RGB", (40, 40), "white"), smoothed(spot(40, 40, 20, 20))
     for shown in spotlight(white, 0 * weak, "lacks"), spotlight(white, weak, "lacks", full=50 * float(weak.max())):
         assert np.asarray(shown).max() < 140
-    assert pins([0 * weak]) == [None]
-
-
-def test_pins_do_not_cover_each_other():
-    first = smoothed(spot(100, 100, 20, 20))
-    second = first + 0.8 * smoothed(spot(100, 100, 70, 60))
-    assert pins([first, second, first]) == [(0.205, 0.205), (0.605, 0.705), None]

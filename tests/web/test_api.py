@@ -3,6 +3,7 @@ import io
 import json
 import shlex
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 
 import awkward
 import numpy as np
@@ -49,7 +50,15 @@ def test_images_are_listed_as_the_model_scores_them(client, small_model):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"rather_than": MARKUP}, {"rather_than": "$x^$"}, {"method": "paper"}, {"near_miss": VASE + 3}]
+    "options",
+    [
+        {},
+        {"concepts": "groups"},
+        {"rather_than": MARKUP},
+        {"rather_than": "$x^$"},
+        {"method": "paper"},
+        {"near_miss": VASE + 3},
+    ],
 )
 def test_an_explanation_is_that_of_the_python_api(client, served, options):
     assert client.get("/api/explanations/0", params=options).json() == served.explain(0, **options).to_dict()
@@ -59,9 +68,44 @@ def test_an_explanation_is_that_of_the_python_api(client, served, options):
 def test_swapping_everything_gives_the_near_miss(client, served, small_model):
     near_miss = client.get("/api/explanations/0", params={"rather_than": "vase"}).json()["near_miss"]["index"]
     logits = awkward.model_from(small_model)(as_input(awkward.images()[near_miss][0])[None])[0].tolist()
-    everything = {"rather_than": "vase", "concept": list(range(len(served.concepts)))}
+    everything = {"rather_than": "vase", "concepts": "groups", "concept": served.store.basis("groups").ids()}
     swapped = client.get("/api/explanations/0/swap", params=everything).json()
     assert swapped == {"margin": pytest.approx(logits[0] - logits[1], abs=0.05), "prediction": "vase"}
+
+
+def test_the_edited_photo_is_what_the_model_is_asked_about(client, served, small_model):
+    why = next(why for why in served.explain_each(range(24)) if why.proof == "photo")
+    address, listed = f"/api/explanations/{why.pair.query.copies[0]}", [r.concept.id for r in why.contrast.reasons]
+    other = next(id for id in served.store.parts.ids() if id not in listed and why.can_change(id))
+    files = set()
+    for ids in [], listed, [other]:
+        files.add(file := client.get(f"{address}/edited", params={"concept": ids}).content)
+        logits = awkward.model_from(small_model)(as_input(Image.open(io.BytesIO(file)))[None])[0].tolist()
+        said = client.get(f"{address}/swap", params={"concept": ids}).json()
+        assert said["margin"] == pytest.approx(logits[why.pair.fact] - logits[why.pair.foil], abs=0.1)
+    assert len(files) == 3
+    assert "channels" in client.get(f"{address}/edited?concept=0").json()["detail"]
+
+
+def test_parts_follow_the_groups_and_are_named_and_marked_but_not_suppressed(client, served):
+    groups, parts = served.store.basis("groups").ids(), served.store.parts.ids()
+    listed = [(one["id"], one["kind"]) for one in client.get("/api/concepts").json()]
+    assert listed == [*((id, "groups") for id in groups), *((id, "parts") for id in parts)]
+    assert client.get("/api/concepts/0?kind=parts").status_code == 404
+    client.patch(f"/api/concepts/{parts[-1]}", json={"name": "spout", "spurious": True}).raise_for_status()
+    stored = ratherthan.load(served.path).concepts[parts[-1]]
+    assert (stored.title, stored.spurious) == ("spout", True)
+    assert client.get("/api/suppress-command").json() == {"command": None}
+    examples = client.get("/api/examples", params={"concept": parts[:8], "among": "teapot"}).json()
+    assert max(crop["index"] for found in examples for crop in found["crops"]) < VASE
+
+
+def test_few_explanations_by_parts_are_kept(served):
+    browser = Browser(served)
+    edited = islice((index for index in range(24) if browser.explain(Question(index)).kind == "parts"), 9)
+    first, *_, last = edited
+    assert browser.remembered(Question(first)) is None
+    assert browser.remembered(Question(last))
 
 
 def test_twenty_requests_at_once_get_their_own_answers(client, served):

@@ -60,7 +60,7 @@ def test_uploading_and_dropping(tab, visit, served, tmp_path):
     chooser.value.set_files(photo)
     expect(tab.locator("h1")).to_have_text(served.explain(photo).sentence)
     expect(tab.locator("figcaption").first).to_have_text(photo.name)
-    expect(tab.locator(".heatmap img").first).to_be_visible()
+    expect(tab.locator(".crops img").first).to_be_visible()
 
     awkward.noise(50).save(photo)
     drop = """bytes => {
@@ -77,7 +77,7 @@ def test_each_foil_near_miss_and_method_has_an_address(tab, visit, served):
     other = tab.locator(".near a").nth(2)
     index = int(other.get_attribute("id").removeprefix("near-"))
     other.click()
-    expect(tab.locator(".photo.lacks figcaption")).to_contain_text(f"image {index}")
+    expect(tab.locator(".photo.lacks figcaption").first).to_contain_text(f"image {index}")
 
     tab.focus("#rather_than")
     tab.keyboard.type("<")
@@ -100,8 +100,10 @@ def test_each_foil_near_miss_and_method_has_an_address(tab, visit, served):
 
 
 def test_swapping_and_pointing(tab, visit, served):
-    why = served.explain(0)
+    why = served.explain(0, concepts="groups")
     visit("images/0")
+    tab.select_option("#concepts", "groups")
+    expect(tab.locator("h1")).to_have_text(why.sentence)
     expect(tab.locator(".heatmap img").first).to_be_visible()
     sources = "[...document.querySelectorAll('.photo img')].map(image => image.src)"
     plain = tab.evaluate(sources)
@@ -124,8 +126,27 @@ def test_swapping_and_pointing(tab, visit, served):
     expect(tab.locator("#says")).to_have_text(why.fact)
 
 
+def test_the_edited_photo_follows_the_ticks(tab, visit, served):
+    why = next(why for why in served.explain_each(range(24)) if why.proof == "photo")
+    visit(f"images/{why.pair.query.copies[0]}")
+    photo, edited = tab.locator(".three img").first, tab.locator(".three img").last
+    with_all = edited.get_attribute("src")
+    expect(tab.locator("[name=swap]:checked")).to_have_count(len(why.contrast.reasons))
+    expect(tab.locator("#says")).to_have_text(why.foil)
+    tab.click("#swap-none")
+    expect(tab.locator("#says")).to_have_text(why.fact)
+    tab.reload()
+    expect(edited).to_have_attribute("src", photo.get_attribute("src"))
+    tab.get_by_text("that the explanation does not need").click()
+    (other := tab.locator(".chips input").first).check()
+    expect(tab.locator("#margin")).to_have_text(f"{why.what_if([int(other.input_value())]).margin:+.2f}")
+    expect(edited).not_to_have_attribute("src", photo.get_attribute("src"))
+    tab.click("#swap-all")
+    expect(edited).to_have_attribute("src", with_all)
+
+
 def test_renaming_and_marking(tab, visit, served):
-    id = served.explain(0).contrast.reasons[0].concept.id
+    id = served.explain(0, concepts="groups").contrast.reasons[0].concept.id
     visit(f"concepts/{id}")
     tab_to(tab, ".rename input")
     tab.keyboard.type(MARKUP)
@@ -138,8 +159,13 @@ def test_renaming_and_marking(tab, visit, served):
     )
     stored = ratherthan.load(served.path).concepts[id]
     assert (stored.title, stored.spurious) == (MARKUP, True)
-    visit("images/0")
+    visit("images/0?concepts=groups")
     expect(tab.locator("h1")).to_contain_text(MARKUP)
+
+    visit(f"concepts/{served.store.parts.first}")
+    expect(tab.locator(".if-marked")).to_be_hidden()
+    tab.check("[data-spurious]")
+    expect(tab.get_by_text("takes only groups")).to_be_visible()
 
 
 def test_every_view_fits_a_phone(tab, visit):

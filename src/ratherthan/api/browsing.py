@@ -16,7 +16,7 @@ from torch import Tensor
 
 from ratherthan.api.explanation import HOLDERS, Explanation, Which
 from ratherthan.api.gallery import Gallery
-from ratherthan.concepts.basis import Kind
+from ratherthan.concepts.basis import Basis, Kind
 from ratherthan.concepts.examples import crop, find_examples
 from ratherthan.concepts.names import Concept
 from ratherthan.contrast.explaining import Settings, explain_query
@@ -31,6 +31,8 @@ from ratherthan.store.queries import Query, run_queries, stored_queries
 Order = Literal["mistakes", "closest", "surest"]
 
 KEPT_UPLOADS = 64
+# An explanation by parts holds the pixels of its edits and their sources, so it counts as several.
+_KEPT_ANSWERS, _WEIGHT_OF_PARTS = 32, 4
 _MOST_FOILS = 50
 _MOST_USES = 10
 _USAGE_SAMPLE = 128
@@ -79,7 +81,9 @@ class Browser:
         self.scores = Scores.count([gallery.classes[number] for number in used], *numbers.reshape(2, -1))
         self._uploads = LRUCache[str, tuple[Tensor, str]](KEPT_UPLOADS)
         self._queries = LRUCache[tuple[int | str, int], Query](8)
-        self._answers = LRUCache[Question, tuple[Explanation, list[Concept]]](32)
+        self._answers = LRUCache[Question, tuple[Explanation, list[Concept]]](
+            _KEPT_ANSWERS, getsizeof=lambda answer: _WEIGHT_OF_PARTS if answer[0].kind == "parts" else 1
+        )
         # Only the answers are read from a second thread.
         self._answers_lock = threading.Lock()
         self._usage = cache(self._measure_usage)
@@ -193,21 +197,29 @@ class Browser:
             drawn.append({on: spotlight(picture(images[on].pixels), strengths[on][place], side, full) for on in images})
         return drawn
 
-    def concept(self, id: int, kind: Kind) -> Concept:
-        if id not in range(count := len(self.store.basis(kind))):
-            raise NotFound(f"There is no concept {id}. Give a number from 0 to {count - 1}.")
-        return self.gallery.concepts.get(id, kind=kind)
+    def _basis(self, id: int, kind: Kind | None) -> Basis:
+        bases = self.store.bases(kind)
+        if id not in (ids := range(bases[0].first, bases[-1].all_ids.stop)):
+            raise NotFound(f"There is no concept {id}. Give a number from {ids[0]} to {ids[-1]}.")
+        return self.store.basis_of(id, kind)
 
-    def examples(self, ids: Sequence[int], kind: Kind, count: int) -> list[list[tuple[int, Image.Image]]]:
-        """For each concept, crops with the index of the image that each is from."""
-        found = find_examples(self.store.basis(kind), [self.concept(id, kind).id for id in ids], count)
-        return [[(example.index, crop(self.store, example)) for example in examples] for examples in found]
+    def concept(self, id: int, kind: Kind | None) -> Concept:
+        """Without a kind, a group or a part."""
+        return self.gallery.concepts.get(id, kind=self._basis(id, kind).kind)
 
-    def uses(self, id: int, kind: Kind) -> list[Use]:
+    def examples(
+        self, id: int, kind: Kind | None, count: int, among: Sequence[int] = ()
+    ) -> list[tuple[int, Image.Image]]:
+        """Crops from those classes or from all, with the index of the image that each is from."""
+        (examples,) = find_examples(self._basis(id, kind), [id], count, among)
+        return [(example.index, crop(self.store, example)) for example in examples]
+
+    def uses(self, concept: Concept) -> list[Use]:
         """The classes that rely on a concept, the most reliant first."""
-        predictions, shares = self._usage(kind)
-        best = shares[:, id].argsort(descending=True, stable=True)[:_MOST_USES].tolist()
-        return [Use(self.gallery.classes[predictions[row]], float(shares[row, id])) for row in best]
+        predictions, shares = self._usage(concept.kind)
+        own = shares[:, concept.id - self.store.basis(concept.kind).first]
+        best = own.argsort(descending=True, stable=True)[:_MOST_USES].tolist()
+        return [Use(self.gallery.classes[predictions[row]], float(own[row])) for row in best]
 
     def _measure_usage(self, kind: Kind) -> tuple[list[int], Tensor]:
         """The predicted classes, and the shares `(classes, concepts)` in an even sample of each one's images."""

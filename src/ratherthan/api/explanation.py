@@ -7,9 +7,10 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Literal
 
+from PIL import Image
 from torch import Tensor
 
-from ratherthan.concepts.basis import Basis, Intervention
+from ratherthan.concepts.basis import Basis, Intervention, Kind
 from ratherthan.concepts.examples import crop, find_examples
 from ratherthan.concepts.open_gallery import OpenGallery
 from ratherthan.concepts.parts.editor import Editor
@@ -19,9 +20,11 @@ from ratherthan.contrast.result import ContrastJson, Proof, Reason, Side
 from ratherthan.errors import RatherthanError
 from ratherthan.files import write_atomically
 from ratherthan.models.scores import Scores
+from ratherthan.report.edits import edited_photo, with_edits
 from ratherthan.report.explanations import explanation_page, notebook_cell, report_page
+from ratherthan.report.photos import Photo
 from ratherthan.report.text import explanation_text
-from ratherthan.report.view import ExplanationView, illustrated, outline
+from ratherthan.report.view import ExplanationView, outline, with_examples, with_heatmaps
 from ratherthan.store.pairs import NearMiss
 from ratherthan.terminal import track
 
@@ -75,6 +78,10 @@ class Explanation:
             raise RatherthanError("Parts are edited on the photo, and groups swapped inside the model. Give one kind.")
         return basis
 
+    def kind_of(self, concepts: Sequence[int]) -> Kind:
+        """What these ids stand for here."""
+        return self._basis(concepts).kind
+
     def _intervention(self, basis: Basis) -> Intervention:
         if basis not in self._interventions:
             self._interventions[basis] = basis.intervention(self.pair)
@@ -99,6 +106,11 @@ class Explanation:
             )
         return [candidate.edit for candidate in editor.candidates(basis.ids(ids))]
 
+    def can_change(self, id: int) -> bool:
+        """False for a part that neither the query nor a source shows, whose edit would do nothing."""
+        intervention = self._intervention(self._basis([id])) if self.pair.donor else None
+        return intervention.candidate(id) is not None if isinstance(intervention, Editor) else intervention is not None
+
     def counterfactual(self, concepts: Iterable[int] | None = None) -> Tensor:
         """The model's input `(C, H, W)`, preprocessed, with the explanation's edits or with those of these parts."""
         return edited(self.store.preprocessing.inputs([self.pair.query.pixels])[0].contiguous(), self.edits(concepts))
@@ -118,8 +130,14 @@ class Explanation:
         basis = self._basis(ids)
         return basis.heatmaps(image, basis.ids(ids), target, other if self.contrast.method == "verified" else None)
 
-    def outline(self) -> ExplanationView:
-        """What is drawn, short of the heatmaps and the examples."""
+    def edited_picture(self, concepts: Iterable[int] | None = None) -> Image.Image:
+        """`counterfactual`, for a person to look at."""
+        return self.store.preprocessing.picture(self.counterfactual(concepts))
+
+    def _edits_by_part(self, ids: Iterable[int]) -> dict[int, Edit]:
+        return {id: edit for id in ids for edit in self.edits([id])}
+
+    def _bare_view(self) -> ExplanationView:
         store, query, donor = self.store, self.pair.query, self.pair.donor
         labels = store.table.labels[store.table.places(query.copies)].tolist()
         label = store.manifest.classes[labels[0]] if len(set(labels)) == 1 else None
@@ -127,16 +145,31 @@ class Explanation:
         near_miss = None if donor is None else picture(donor.pixels)
         return outline(self.contrast, store.manifest.channels, picture(query.pixels), near_miss, label)
 
+    def edited_photo(self, ids: Sequence[int]) -> Photo:
+        """The photo with these parts edited, their marks, and what the model says of it."""
+        said, edits = self.what_if(ids), self._edits_by_part(ids)
+        return edited_photo(self._bare_view(), edits, self.edited_picture(ids), said.prediction, said.margin)
+
+    def outline(self) -> ExplanationView:
+        """What is drawn, short of the heatmaps and the examples, which take the time."""
+        view, ids = self._bare_view(), [reason.concept.id for reason in self.contrast.reasons]
+        if not view.has_edits:
+            return view
+        each_alone = [self.edited_picture([card.reason.concept.id]) for card in view.cards]
+        return with_edits(view, self._edits_by_part(ids), self.edited_photo(ids), each_alone)
+
     def view(self) -> ExplanationView:
         """All that is drawn."""
         view = self.outline()
         reasons, maps = [card.reason for card in view.cards], dict[int, Tensor]()
-        for side, on in HOLDERS.items():
-            if ids := [reason.concept.id for reason in reasons if reason.side == side]:
-                maps.update(zip(ids, self.heatmaps(on, ids), strict=True))
-        found = find_examples(self.answer.basis, [reason.concept.id for reason in reasons])
-        crops = [[crop(self.store, example) for example in examples] for examples in found]
-        return illustrated(view, [maps[reason.concept.id] for reason in reasons], crops)
+        if not view.has_edits:
+            for side, on in HOLDERS.items():
+                if ids := [reason.concept.id for reason in reasons if reason.side == side]:
+                    maps.update(zip(ids, self.heatmaps(on, ids), strict=True))
+            view = with_heatmaps(view, [maps[reason.concept.id] for reason in reasons])
+        among = (self.pair.fact, self.pair.foil) if view.has_edits else ()
+        found = find_examples(self.answer.basis, [reason.concept.id for reason in reasons], among=among)
+        return with_examples(view, [[crop(self.store, example) for example in examples] for examples in found])
 
     def to_html(self) -> str:
         """A whole page that needs no other file and no network."""

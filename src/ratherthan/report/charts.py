@@ -6,6 +6,7 @@ import numpy as np
 
 from ratherthan.contrast.result import Side
 from ratherthan.models.scores import Scores
+from ratherthan.report.text import signed
 from ratherthan.report.view import ExplanationView
 
 _WIDEST_MATRIX = 12
@@ -15,7 +16,7 @@ _ROOMY_STEPS = 8
 
 @dataclass(frozen=True)
 class Step:
-    """The margin once a concept and those before it are swapped. The first step has no side: nothing is swapped."""
+    """The margin once a concept and those before it are edited or swapped. The first step has no side."""
 
     x: float
     y: float
@@ -26,7 +27,7 @@ class Step:
 
     @property
     def value(self) -> str:
-        return f"{self.margin:+.1f}".replace("-", "−")
+        return signed(self.margin)
 
     @property
     def value_offset(self) -> tuple[float, float]:

@@ -1,7 +1,5 @@
 """From a speckled relevance map to a picture in which a person sees the part at a glance."""
 
-from collections.abc import Sequence
-
 import torch
 from PIL import Image, ImageColor
 from torch import Tensor
@@ -10,11 +8,10 @@ from torch.nn import functional
 from ratherthan.contrast.result import Side
 
 # Orange and blue, which colour-blind readers tell apart, light enough for a darkened photo.
-_TINTS: dict[Side, str] = {"contains": "#ff9a3d", "lacks": "#4fc0ff"}
+TINTS: dict[Side, str] = {"contains": "#ff9a3d", "lacks": "#4fc0ff"}
 _LONGER_SIDE = 448
 _BLUR = 1 / 25
-_OUTLINE_AT = 0.4
-_PIN_DISTANCE = 0.1
+OUTLINE_AT = 0.4
 
 
 def enlarged(picture: Image.Image, side: int = _LONGER_SIDE) -> Image.Image:
@@ -49,28 +46,12 @@ def spotlight(picture: Image.Image, strength: Tensor, side: Side, full: float = 
     padded = functional.pad(unit[None], (1, 1, 1, 1), mode="replicate")[0]
     slope = torch.hypot(padded[2:, 1:-1] - padded[:-2, 1:-1], padded[1:-1, 2:] - padded[1:-1, :-2]) / 2
     # Dividing by the slope gives the distance to the outline in pixels, and so a line of even width.
-    outline = 2.8 - (unit - _OUTLINE_AT).abs() / slope.clamp(min=1e-6)
+    outline = 2.8 - (unit - OUTLINE_AT).abs() / slope.clamp(min=1e-6)
     dark = picture.convert("L").point(lambda value: 18 + value * 9 // 20).convert("RGB")
-    shown = Image.composite(picture, dark, _mask((unit - 0.1) / (_OUTLINE_AT - 0.05)))
-    tint = Image.new("RGB", picture.size, ImageColor.getrgb(_TINTS[side]))
+    shown = Image.composite(picture, dark, _mask((unit - 0.1) / (OUTLINE_AT - 0.05)))
+    tint = Image.new("RGB", picture.size, ImageColor.getrgb(TINTS[side]))
     return Image.composite(tint, shown, _mask(torch.maximum(outline, 0.35 * unit)))
 
 
 def _mask(values: Tensor) -> Image.Image:
     return Image.fromarray(values.clamp(0, 1).mul(255).byte().numpy())
-
-
-def pins(strengths: Sequence[Tensor]) -> list[tuple[float, float] | None]:
-    """Where to label each map `(H, W)` of one image, as (x, y) from 0 to 1: its peak, clear of earlier labels."""
-    found: list[tuple[float, float] | None] = []
-    for strength in strengths:
-        height, width = strength.shape
-        rows, columns = torch.meshgrid(torch.arange(height) + 0.5, torch.arange(width) + 0.5, indexing="ij")
-        free, rim = torch.zeros_like(strength), min(height, width) // 20
-        free[rim : height - rim, rim : width - rim] = strength[rim : height - rim, rim : width - rim]
-        for x, y in filter(None, found):
-            free[torch.hypot(columns - x * width, rows - y * height) < _PIN_DISTANCE * max(height, width)] = 0
-        row, column = divmod(int(free.argmax()), width)
-        peak = ((column + 0.5) / width, (row + 0.5) / height)
-        found.append(peak if free.max() > _OUTLINE_AT * strength.max() else None)
-    return found

@@ -9,7 +9,9 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 from ratherthan.report.charts import confusion_matrix, margin_chart
-from ratherthan.report.text import count, sign
+from ratherthan.report.letters import RADIUS
+from ratherthan.report.overlays import TINTS
+from ratherthan.report.text import count, sign, signed
 
 
 def data_uri(picture: Image.Image | bytes, kind: str = "jpeg") -> str:
@@ -34,7 +36,10 @@ def environment(package: str) -> Environment:
     templates.filters["percent"] = lambda share, digits=0: "–" if share is None else f"{share:z.{digits}%}"
     templates.filters["counted"] = count
     templates.filters["sign"] = sign
-    templates.globals.update(confusion_matrix=confusion_matrix, margin_chart=margin_chart)
+    templates.filters["signed"] = signed
+    templates.globals.update(
+        confusion_matrix=confusion_matrix, margin_chart=margin_chart, pin_radius=RADIUS, tints=TINTS
+    )
     return templates
 
 

@@ -26,6 +26,10 @@ def share(value: float) -> str:
     return f"{value:.{0 if value >= 0.0095 else 1}%}"
 
 
+def signed(margin: float) -> str:
+    return f"{margin:+.1f}".replace("-", "−")
+
+
 def proof(contrast: Contrast, layer_channels: int) -> str:
     """What the edits or the swap did, in a sentence."""
     if contrast.margin_after_swap is None or contrast.prediction_after_swap is None:

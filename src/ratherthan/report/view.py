@@ -4,35 +4,47 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from string import ascii_uppercase
+from typing import NamedTuple
 
 from PIL import Image
 from torch import Tensor
 
 from ratherthan.contrast.result import Contrast, Reason
-from ratherthan.report.overlays import enlarged, pins, smoothed, spotlight
+from ratherthan.contrast.wording import class_words
+from ratherthan.report.overlays import OUTLINE_AT, enlarged, smoothed, spotlight
 from ratherthan.report.paths import shareable
-from ratherthan.report.text import caveat, count, image_name, naming, proof
+from ratherthan.report.photos import Mark, Photo
+from ratherthan.report.text import caveat, count, image_name, naming, proof, share
 
 _MOST_GROUPS, _MOST_CHANNELS = 16, 8
-_VERDICTS = {"verified": "Verified by swap", "partial": "The swap does not flip it", "unverified": "Unverified"}
+# A heatmap's letter points at where it has this much of its peak.
+_CORE = 0.9
+
+
+class Shot(NamedTuple):
+    caption: str
+    picture: Image.Image
 
 
 @dataclass(frozen=True)
 class Card:
-    """A reason and its pictures. `letter` marks it in the chart, and at `pin` on the image that has it."""
+    """A reason and its pictures: a `heatmap` of channels, or `shots` of a part's edit. `letter` marks it elsewhere."""
 
     reason: Reason
     letter: str
     heading: str
     heatmap: Image.Image | None = None
-    pin: tuple[float, float] | None = None
+    shots: Sequence[Shot] = ()
     examples: Sequence[Image.Image] = ()
 
     @property
     def detail(self) -> str:
-        concept = self.reason.concept
-        channels = count(len(concept.channels), "channel")
-        return f"concept {concept.id} · {channels}" if concept.name else channels
+        concept, region = self.reason.concept, self.reason.region
+        details = [f"concept {concept.id}"] * bool(concept.name)
+        if region is None:
+            return " · ".join([*details, count(len(concept.channels), "channel")])
+        how = f"pasted from {_tail(image_name(region.source))}" if region.source else "erased"
+        return " · ".join([f"{share(region.area)} of the photo, {how}", *details])
 
     @property
     def naming(self) -> str:
@@ -41,14 +53,29 @@ class Card:
 
 @dataclass(frozen=True)
 class ExplanationView:
-    """`cards` are for the first reasons. `label` is the query's class in the gallery, if it is there."""
+    """`photos` are the query, then any near miss, then any edited photo. `cards` are for the first reasons."""
 
     contrast: Contrast
     layer_channels: int
-    query: Image.Image
-    near_miss: Image.Image | None
-    label: str | None
+    photos: tuple[Photo, ...]
+    is_mistake: bool
     cards: tuple[Card, ...]
+
+    @property
+    def query(self) -> Image.Image:
+        return self.photos[0].picture
+
+    @property
+    def has_edits(self) -> bool:
+        return self.contrast.edited_area is not None
+
+    @property
+    def fact(self) -> str:
+        return class_words(self.contrast.fact)
+
+    @property
+    def foil(self) -> str:
+        return class_words(self.contrast.foil)
 
     @property
     def rest(self) -> tuple[Reason, ...]:
@@ -60,31 +87,33 @@ class ExplanationView:
 
     @property
     def verdict(self) -> str:
-        return _VERDICTS[self.contrast.status]
+        if self.contrast.status == "verified":
+            return "Verified by editing the photo" if self.has_edits else "Verified by swap"
+        return "Unverified" if self.contrast.status == "unverified" else "The swap does not flip it"
+
+    @property
+    def chart_title(self) -> str:
+        return f"The margin, as the {'parts are edited' if self.has_edits else 'concepts are swapped'}"
+
+    @property
+    def chart_caption(self) -> str:
+        if self.has_edits:
+            return "Each point is the photo with one more edit."
+        return "A swap gives the image the near miss's channels for a concept."
 
     @property
     def share_of(self) -> str:
         if self.contrast.method == "paper":
             return "of its image's relevance"
-        return "of the evidence" if self.near_miss is None else "of the margin's fall"
+        return "of the evidence" if self.contrast.near_miss is None else "of the margin's fall"
 
     @property
     def thumbnail(self) -> Image.Image:
         return enlarged(self.query, 192)
 
-    @property
-    def is_mistake(self) -> bool:
-        return self.label not in (None, self.contrast.fact)
-
-    @property
-    def query_detail(self) -> str:
-        details = [f"a mistake: labelled {self.label}"] * self.is_mistake + [_tail(self.contrast.image)]
-        return " · ".join(filter(None, details))
-
-    @property
-    def near_miss_detail(self) -> str:
-        near_miss = self.contrast.near_miss
-        return f"similarity {near_miss.similarity:.2f} · {_tail(image_name(near_miss))}" if near_miss else ""
+    def is_from_near_miss(self, reason: Reason) -> bool:
+        source, near_miss = reason.region and reason.region.source, self.contrast.near_miss
+        return source is not None and near_miss is not None and source.index == near_miss.index
 
 
 def _tail(path: str | None) -> str:
@@ -95,7 +124,7 @@ def _tail(path: str | None) -> str:
 def _heading(contrast: Contrast, reason: Reason) -> str:
     if reason.role != "reason":
         return "Differs in" if reason.supports else caveat(reason).capitalize()
-    if contrast.method == "paper" or contrast.status == "unverified" or reason.nearly_absent:
+    if contrast.method == "paper" or contrast.status == "unverified" or reason.is_outright:
         return "Contains" if reason.side == "contains" else "Does not contain"
     return "Shows more of" if reason.side == "contains" else "Shows less of"
 
@@ -103,22 +132,38 @@ def _heading(contrast: Contrast, reason: Reason) -> str:
 def outline(
     contrast: Contrast, layer_channels: int, query: Image.Image, near_miss: Image.Image | None, label: str | None
 ) -> ExplanationView:
-    """The view without heatmaps and examples, which take the time."""
+    """The view without edits, heatmaps and examples. `label` is the query's class in the gallery, if it is there."""
     most = _MOST_GROUPS if len(contrast.channels) > len(contrast.reasons) else _MOST_CHANNELS
     drawn = zip(contrast.reasons[:most], ascii_uppercase, strict=False)
     cards = tuple(Card(reason, letter, _heading(contrast, reason)) for reason, letter in drawn)
-    return ExplanationView(contrast, layer_channels, enlarged(query), near_miss and enlarged(near_miss), label, cards)
+    is_mistake = label not in (None, contrast.fact)
+    detail = " · ".join(filter(None, [f"a mistake: labelled {label}"] * is_mistake + [_tail(contrast.image)]))
+    role, margin = ("This image", None) if contrast.edited_area is None else ("This photo", contrast.margin)
+    photos = [Photo(role, class_words(contrast.fact), "contains", detail, query, margin)]
+    if near_miss and contrast.near_miss:
+        detail = f"similarity {contrast.near_miss.similarity:.2f} · {_tail(image_name(contrast.near_miss))}"
+        photos.append(Photo("Near miss", class_words(contrast.foil), "lacks", detail, near_miss))
+    if contrast.edited_area is None:
+        # They match their heatmaps in size. A photo that is edited keeps the model's own pixels.
+        photos = [replace(photo, picture=enlarged(photo.picture)) for photo in photos]
+    return ExplanationView(contrast, layer_channels, tuple(photos), is_mistake, cards)
 
 
-def illustrated(
-    view: ExplanationView, heatmaps: Sequence[Tensor], examples: Sequence[Sequence[Image.Image]]
-) -> ExplanationView:
-    """With each card's heatmap `(H, W)` on the image that has its concept, and its examples."""
-    cards = list(view.cards)
-    for side, picture in (("contains", view.query), ("lacks", view.near_miss or view.query)):
-        places = [place for place, card in enumerate(cards) if card.reason.side == side]
-        strengths = [smoothed(heatmaps[place]) for place in places]
-        for place, strength, pin in zip(places, strengths, pins(strengths), strict=True):
-            heatmap = spotlight(picture, strength, cards[place].reason.side)
-            cards[place] = replace(cards[place], heatmap=heatmap, pin=pin, examples=examples[place])
+def with_heatmaps(view: ExplanationView, heatmaps: Sequence[Tensor]) -> ExplanationView:
+    """With each card's heatmap `(H, W)` and letter on the image that has its concept."""
+    cards, photos = list(view.cards), []
+    for photo in view.photos:
+        marks = []
+        for place, card in enumerate(view.cards):
+            if card.reason.side == photo.side:
+                strength = smoothed(heatmaps[place])
+                cards[place] = replace(card, heatmap=spotlight(photo.picture, strength, photo.side))
+                region, core = ((strength > level * strength.max()).numpy() for level in (OUTLINE_AT, _CORE))
+                marks.append(Mark(card.letter, photo.side, region, core))
+        photos.append(photo.lettered(marks))
+    return replace(view, photos=tuple(photos), cards=tuple(cards))
+
+
+def with_examples(view: ExplanationView, examples: Sequence[Sequence[Image.Image]]) -> ExplanationView:
+    cards = (replace(card, examples=crops) for card, crops in zip(view.cards, examples, strict=True))
     return replace(view, cards=tuple(cards))

@@ -1,6 +1,7 @@
 """The JSON API."""
 
 import asyncio
+import io
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response
@@ -13,7 +14,7 @@ from ratherthan.errors import RatherthanError
 from ratherthan.report.pages import data_uri
 from ratherthan.store.pairs import NearMiss
 from ratherthan.web import schemas
-from ratherthan.web.shared import Asked, Filtered, Open
+from ratherthan.web.shared import Asked, Filtered, Open, Ticked
 
 _UPLOAD_SECONDS = 120
 _FILE = {"schema": {"type": "string", "format": "binary"}}
@@ -82,11 +83,17 @@ async def explain(explorer: Open, question: Asked) -> ContrastJson:
 
 
 @router.get("/explanations/{image}/swap")
-async def swap_concepts(
-    explorer: Open, question: Asked, concept: Annotated[list[int], Query(default_factory=list)]
-) -> WhatIf:
-    """What the model says with these concepts swapped, whether or not the explanation lists them."""
+async def swap_concepts(explorer: Open, question: Asked, concept: Ticked) -> WhatIf:
+    """What the model says with these parts edited or groups swapped, whether or not the explanation lists them."""
     return await explorer.swap(question, concept)
+
+
+@router.get("/explanations/{image}/edited", response_class=Response, responses={200: {"content": {"image/png": _FILE}}})
+async def draw_edited_photo(explorer: Open, question: Asked, concept: Ticked) -> Response:
+    """The photo that the model is given with these parts edited, without marks."""
+    picture = await explorer.in_turn((await explorer.explain(question)).edited_picture, concept)
+    picture.save(buffer := io.BytesIO(), "PNG")
+    return Response(buffer.getvalue(), media_type="image/png")
 
 
 @router.get("/explanations/{image}/heatmaps")
@@ -120,29 +127,29 @@ async def download(explorer: Open, question: Asked, format: Literal["html", "png
     )
 
 
-def _described(explorer: Open, concept: Concept, kind: Kind) -> schemas.ConceptInfo:
-    return {**concept.to_dict(), "uses": explorer.browser.uses(concept.id, kind)}
+def _described(explorer: Open, concept: Concept) -> schemas.ConceptInfo:
+    return {**concept.to_dict(), "uses": explorer.browser.uses(concept)}
 
 
 @router.get("/concepts")
-def list_concepts(explorer: Open, kind: Kind = "groups") -> list[schemas.ConceptInfo]:
-    """With `kind=channels`, each channel is a concept, as in the paper's method."""
+def list_concepts(explorer: Open, kind: Kind | None = None) -> list[schemas.ConceptInfo]:
+    """The groups and then the parts. With `kind=channels`, each channel is a concept, as in the paper's method."""
     concepts = explorer.gallery.store.concepts(kind=kind)
-    return [_described(explorer, concept, kind) for concept in concepts]
+    return [_described(explorer, concept) for concept in concepts]
 
 
 @router.get("/concepts/{id}")
-def get_concept(explorer: Open, id: int, kind: Kind = "groups") -> schemas.ConceptInfo:
-    return _described(explorer, explorer.browser.concept(id, kind), kind)
+def get_concept(explorer: Open, id: int, kind: Kind | None = None) -> schemas.ConceptInfo:
+    return _described(explorer, explorer.browser.concept(id, kind))
 
 
 @router.patch("/concepts/{id}")
 def change_concept(
-    explorer: Open, id: int, change: schemas.ConceptChange, kind: Kind = "groups"
+    explorer: Open, id: int, change: schemas.ConceptChange, kind: Kind | None = None
 ) -> schemas.ConceptInfo:
     """Rename a concept, or mark it as spurious. Both are stored in the gallery."""
     explorer.browser.concept(id, kind)
-    if change.spurious is not None and kind != "groups":
+    if change.spurious is not None and kind == "channels":
         raise RatherthanError("A single channel cannot be marked as spurious. Mark the group that holds it.")
     if "name" in change.model_fields_set:
         previous = (change.previous_name or "") if "previous_name" in change.model_fields_set else None
@@ -154,10 +161,15 @@ def change_concept(
 
 @router.get("/examples")
 async def list_examples(
-    explorer: Open, concept: Ids, kind: Kind = "groups", count: Annotated[int, Query(ge=1, le=24)] = 6
+    explorer: Open,
+    concept: Ids,
+    among: Annotated[list[str], Query(default_factory=list, description="A class to take them from. Default: all.")],
+    kind: Kind | None = None,
+    count: Annotated[int, Query(ge=1, le=24)] = 6,
 ) -> list[schemas.Examples]:
     """Crops that show what each concept is."""
-    found = await explorer.in_turn(explorer.browser.examples, concept, kind, count)
+    classes = [*map(explorer.gallery.class_number, among)]
+    found = await explorer.in_turn(lambda: [explorer.browser.examples(id, kind, count, classes) for id in concept])
     return [
         schemas.Examples(id=id, crops=[schemas.Crop(index=index, picture=data_uri(crop)) for index, crop in crops])
         for id, crops in zip(concept, found, strict=True)
@@ -166,5 +178,5 @@ async def list_examples(
 
 @router.get("/suppress-command")
 def suppress_command(explorer: Open, images: str = "IMAGES", out: str = "MODEL") -> schemas.Command:
-    """The shell command that retrains the model without the concepts that are marked as spurious."""
+    """The shell command that retrains the model without the groups that are marked as spurious."""
     return schemas.Command(command=explorer.suppress_command(images, out))

@@ -13,6 +13,7 @@ from pydantic import BeforeValidator
 from ratherthan.api.browsing import Browser, Order, Question
 from ratherthan.api.explanation import Explanation, WhatIf
 from ratherthan.api.gallery import Gallery
+from ratherthan.concepts.basis import Kind
 from ratherthan.contrast.explaining import Settings
 from ratherthan.contrast.result import Method
 from ratherthan.errors import Outdated
@@ -25,7 +26,7 @@ _UPLOADS_AT_ONCE = 4
 
 
 class Explorer:
-    """Whole passes through the model take turns. Swaps need the head only, and have a queue of their own."""
+    """Passes through the whole model, edits too, take turns. Swaps need the head only, and have their own queue."""
 
     def __init__(self, gallery: Gallery) -> None:
         self.gallery, self.browser = gallery, Browser(gallery)
@@ -42,7 +43,8 @@ class Explorer:
 
     async def swap(self, question: Question, concepts: Sequence[int]) -> WhatIf:
         explanation = self.browser.remembered(question) or await self.explain(question)
-        return await asyncio.wrap_future(self._head.submit(explanation.what_if, concepts))
+        queue = self._model if explanation.kind_of(concepts) == "parts" else self._head
+        return await asyncio.wrap_future(queue.submit(explanation.what_if, concepts))
 
     def warm_up(self) -> None:
         """Have the model ready by the first click, without holding up the first page."""
@@ -56,8 +58,8 @@ class Explorer:
         return self.gallery.class_number(name) if name else None
 
     def suppress_command(self, images: str = "IMAGES", out: str = "MODEL") -> str | None:
-        """For the concepts that are marked as spurious, if any are."""
-        ids = [str(concept.id) for concept in self.gallery.concepts if concept.spurious]
+        """For the groups that are marked as spurious, if any are. `suppress` takes no parts."""
+        ids = [str(concept.id) for concept in self.gallery.concepts.all(kind="groups") if concept.spurious]
         # A path that starts with a dash would be read as an option.
         images, out = (f"./{path}" if path.startswith("-") else path for path in (images, out))
         words = ["ratherthan", "suppress", images, "--gallery", str(self.gallery.path.resolve()), "--concept", *ids]
@@ -94,12 +96,14 @@ async def _question(
     near_miss: Annotated[int | None, Query(description="An index. Default: the closest.")] = None,
     method: Method = "verified",
     range: Literal["very_strong", "strong", "low", "very_low"] = "very_strong",
+    concepts: Annotated[Kind | None, Query(description="Default: parts, if the gallery has them.")] = None,
 ) -> Question:
     source = int(image) if image.isdecimal() else image
-    return Question(source, explorer.class_number(rather_than), near_miss, Settings(method, range))
+    return Question(source, explorer.class_number(rather_than), near_miss, Settings(method, range, concepts))
 
 
 Asked = Annotated[Question, Depends(_question)]
+Ticked = Annotated[list[int], Query(default_factory=list, description="A concept's id. Repeat it for several.")]
 
 
 @dataclass(frozen=True)

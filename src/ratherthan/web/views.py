@@ -13,9 +13,10 @@ from ratherthan.concepts.basis import Kind
 from ratherthan.contrast.paper import RANGES
 from ratherthan.report.pages import render
 from ratherthan.report.text import naming
-from ratherthan.web.shared import MAX_UPLOAD, Asked, Explorer, Filtered, Open
+from ratherthan.web.shared import MAX_UPLOAD, Asked, Explorer, Filtered, Open, Ticked
 
 _IMAGES_A_PAGE, _CONCEPTS_A_PAGE, _NEAR_MISSES = 60, 48, 8
+_KINDS = {"parts": "parts", "groups": "groups of channels", "channels": "single channels"}
 
 router = APIRouter(include_in_schema=False)
 PageNumber = Annotated[int, Query(ge=1, alias="page")]
@@ -32,12 +33,14 @@ def _options(values: Iterable[str], space: str = " ") -> list[tuple[str, str]]:
 
 
 def page(template: str, explorer: Explorer, status: int = 200, **context: Any) -> HTMLResponse:
+    store = explorer.gallery.store
     context |= {
         "gallery": explorer.gallery,
         "max_upload": MAX_UPLOAD,
         "address": address,
         "options": _options,
         "naming": naming,
+        "kinds": [(kind, text) for kind, text in _KINDS.items() if kind != "parts" or store.fitted_parts],
     }
     return HTMLResponse(render(__package__, template, **context), status)
 
@@ -71,10 +74,11 @@ async def explanation_page(explorer: Open, question: Asked) -> HTMLResponse:
             "rather_than": None if question.foil is None else explanation.foil,
             "method": None if settings.method == "verified" else settings.method,
             "range": None if settings.range == RANGES[0] else settings.range,
+            "concepts": settings.concepts,
             "near_miss": question.near_miss,
         }
         listed = {reason.concept.id for reason in explanation.contrast.reasons}
-        groups = explorer.gallery.concepts if explanation.kind == "groups" else ()
+        offered = [] if explanation.kind == "channels" else browser.store.concepts(kind=explanation.kind)
         return page(
             "why.html",
             explorer,
@@ -82,22 +86,30 @@ async def explanation_page(explorer: Open, question: Asked) -> HTMLResponse:
             asked=asked,
             ranges=RANGES,
             kind=explanation.kind,
+            asked_kind=settings.kind(browser.store),
             view=explanation.outline(),
             foils=[explorer.gallery.classes[foil] for foil in browser.foils(explanation)],
             near_misses=browser.near_misses(explanation, _NEAR_MISSES),
-            others=[concept for concept in groups if concept.id not in listed],
+            others=[concept for concept in offered if concept.id not in listed and explanation.can_change(concept.id)],
         )
 
     return await explorer.in_turn(drawn)
 
 
+@router.get("/images/{image}/edited")
+async def edited_figure(explorer: Open, question: Asked, concept: Ticked) -> HTMLResponse:
+    """The third photo of an explanation's page, for the parts that are ticked."""
+    photo = await explorer.in_turn((await explorer.explain(question)).edited_photo, concept)
+    return page("edited.html", explorer, photo=photo)
+
+
 @router.get("/concepts")
-def concepts_page(explorer: Open, kind: Kind = "groups", number: PageNumber = 1) -> HTMLResponse:
-    concepts = explorer.gallery.store.concepts(kind=kind)
+def concepts_page(explorer: Open, kind: Kind | None = None, number: PageNumber = 1) -> HTMLResponse:
+    concepts = sorted(explorer.gallery.store.concepts(kind=kind), key=lambda concept: concept.kind != "parts")
     pages = math.ceil(len(concepts) / _CONCEPTS_A_PAGE)
     number = min(number, pages)
     shown = concepts[(number - 1) * _CONCEPTS_A_PAGE : number * _CONCEPTS_A_PAGE]
-    uses = [explorer.browser.uses(concept.id, kind) for concept in shown]
+    uses = [explorer.browser.uses(concept) for concept in shown]
     return page(
         "concepts.html",
         explorer,
@@ -111,13 +123,13 @@ def concepts_page(explorer: Open, kind: Kind = "groups", number: PageNumber = 1)
 
 
 @router.get("/concepts/{id}")
-def concept_page(explorer: Open, id: int, kind: Kind = "groups") -> HTMLResponse:
+def concept_page(explorer: Open, id: int, kind: Kind | None = None) -> HTMLResponse:
+    concept = explorer.browser.concept(id, kind)
     return page(
         "concept.html",
         explorer,
-        kind=kind,
-        concept=explorer.browser.concept(id, kind),
-        uses=explorer.browser.uses(id, kind),
-        count=len(explorer.gallery.store.basis(kind)),
+        concept=concept,
+        uses=explorer.browser.uses(concept),
+        count=sum(map(len, explorer.gallery.store.bases(kind if kind == "channels" else None))),
         command=explorer.suppress_command(),
     )

@@ -3,17 +3,22 @@
 import { json, withConcepts } from "./requests.js";
 
 const EXAMPLES_AT_ONCE = 6;
-const kindOf = (element) => element.closest("[data-kind]").dataset.kind;
+// An id alone tells a group from a part. Single channels count on their own.
+const kindOf = (element) => (element.closest("[data-kind=channels]") ? [["kind", "channels"]] : []);
 
 // A few at a time, so that the first appear soon and other requests get their turn.
 export async function showExamples(main, signal) {
   const waiting = [...main.querySelectorAll("[data-examples]")];
   while (waiting.length) {
     const strips = waiting.splice(0, EXAMPLES_AT_ONCE);
-    const query = { kind: kindOf(strips[0]), count: strips[0].dataset.count ?? 6 };
+    const among = JSON.parse(strips[0].closest("[data-among]")?.dataset.among ?? "[]").map((name) => ["among", name]);
+    const query = [...kindOf(strips[0]), ...among, ["count", strips[0].dataset.count ?? 6]];
     const ids = strips.map((strip) => strip.dataset.examples);
     const found = await json(withConcepts("/api/examples", query, ids), { signal });
-    found.forEach(({ crops }, at) => strips[at].replaceChildren(...crops.map((crop) => example(strips[at], crop))));
+    found.forEach(({ crops }, at) => {
+      const shown = crops.map((crop) => example(strips[at], crop));
+      strips[at].replaceChildren(...(shown.length ? shown : ["none"]));
+    });
   }
 }
 
@@ -29,7 +34,7 @@ function example(strip, { index, picture }) {
 // One after another, so that the last edit wins. `keepalive` lets an edit outlive its page.
 let edits = Promise.resolve();
 const inTurn = (edit) => (edits = edits.then(edit, edit));
-const addressOf = (element, id) => `/api/concepts/${id}?kind=${kindOf(element)}`;
+const addressOf = (element, id) => `/api/concepts/${id}?${new URLSearchParams(kindOf(element))}`;
 
 function change(address, fields) {
   const headers = { "Content-Type": "application/json" };

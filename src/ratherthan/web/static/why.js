@@ -1,6 +1,6 @@
-// The explanation's page: heatmaps on both images, and swaps.
+// The explanation's page: heatmaps on both images, swaps, and edits of the photo.
 
-import { json, withConcepts } from "./requests.js";
+import { json, parse, request, withConcepts } from "./requests.js";
 
 // Long enough that a pointer on its way elsewhere does not start the model.
 const DWELL_MS = 200;
@@ -9,8 +9,28 @@ export async function startExplanation(main, signal) {
   const why = main.querySelector("#why");
   if (!why) return;
   const ask = (what, ids) => json(withConcepts(`${why.dataset.api}/${what}`, why.dataset.question, ids), { signal });
-  if (why.querySelector(".swapper")) startSwaps(why, ask);
-  await startHeatmaps(why, ask, signal);
+  const redraw = why.dataset.edited ? startEdits(why, signal) : null;
+  if (why.querySelector(".swapper")) startSwaps(why, ask, redraw);
+  if (!redraw) await startHeatmaps(why, ask, signal);
+}
+
+// Returns a function that fetches the edited photo for some parts, and gives a function that shows it.
+function startEdits(why, signal) {
+  const peek = why.querySelector("#peek");
+  const figure = () => why.querySelector(".three > :last-child");
+  for (const name of ["scroll", "pointerdown"]) addEventListener(name, () => (peek.hidden = true), { signal });
+
+  return async (ids) => {
+    const response = await request(withConcepts(why.dataset.edited, why.dataset.question, ids), { signal });
+    const drawn = parse(await response.text()).querySelector("figure");
+    return () => {
+      figure().replaceWith(drawn);
+      // When the photo has scrolled away, a small copy stands in the corner.
+      const frame = drawn.querySelector(".frame");
+      peek.hidden = frame.getBoundingClientRect().top > -40;
+      peek.replaceChildren(frame.cloneNode(true));
+    };
+  };
 }
 
 async function startHeatmaps(why, ask, signal) {
@@ -66,27 +86,32 @@ async function startHeatmaps(why, ask, signal) {
   }
 }
 
-function startSwaps(why, ask) {
+function startSwaps(why, ask, redraw) {
   const boxes = [...why.querySelectorAll("[name=swap]")];
   const part = (selector) => why.querySelector(selector);
   let latest = 0;
 
+  function point(margin) {
+    const place = 50 + (40 * margin) / (Number(why.dataset.margin) || 1);
+    part(".gauge").style.setProperty("--at", `${Math.max(0, Math.min(100, place))}%`);
+  }
+
   async function update() {
     const ids = boxes.filter((box) => box.checked).map((box) => box.value);
     const address = new URL(location);
-    if (ids.length) address.searchParams.set("swap", ids.join("-"));
+    if (boxes.some((box) => box.checked !== box.defaultChecked)) address.searchParams.set("swap", ids.join("-"));
     else address.searchParams.delete("swap");
     history.replaceState(null, "", address);
 
     const turn = ++latest;
-    const { margin, prediction } = await ask("swap", ids);
+    const [{ margin, prediction }, show] = await Promise.all([ask("swap", ids), redraw?.(ids)]);
     if (turn !== latest) return;
-    part("#swapped").textContent = `${ids.length || "Nothing"} swapped`;
+    show?.();
+    part("#swapped").textContent = ids.length || "Nothing";
     part("#says").textContent = prediction;
     part("#says").className = prediction === why.dataset.fact ? "contains" : "lacks";
     part("#margin").textContent = `${margin < 0 ? "" : "+"}${margin.toFixed(2)}`;
-    const place = 50 + (40 * margin) / (Number(why.dataset.margin) || 1);
-    part(".gauge").style.setProperty("--at", `${Math.max(0, Math.min(100, place))}%`);
+    point(margin);
   }
 
   function tick(isTicked) {
@@ -97,6 +122,7 @@ function startSwaps(why, ask) {
   why.addEventListener("change", update);
   part("#swap-all").addEventListener("click", () => tick((box) => box.matches("[data-listed]")));
   part("#swap-none").addEventListener("click", () => tick(() => false));
+  point(Number(part("#margin").textContent));
   const saved = new URL(location).searchParams.get("swap")?.split("-");
   if (saved) tick((box) => saved.includes(box.value));
 }

@@ -1,0 +1,67 @@
+"""A picture with the model's word on it, and the marks that are laid over it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from PIL import Image
+
+from ratherthan.contrast.result import Side
+from ratherthan.data.outlines import outlined
+from ratherthan.report.letters import Mask, Place, letter_places
+from ratherthan.report.overlays import TINTS, enlarged
+
+_OUTLINES_SIDE = 420
+
+
+class Mark(NamedTuple):
+    """A region of a picture. Its letter, if it has one, points at its `core`, or else at its edge."""
+
+    letter: str
+    side: Side
+    region: Mask
+    core: Mask | None = None
+
+
+class Pin(NamedTuple):
+    letter: str
+    side: Side
+    place: Place
+
+
+@dataclass(frozen=True)
+class Photo:
+    """The model calls it `name`, and `side` is "contains" if that is the fact.
+
+    `outlines` is a transparent layer, so that `picture` stays as the model saw it.
+    """
+
+    role: str
+    name: str
+    side: Side
+    detail: str
+    picture: Image.Image
+    margin: float | None = None
+    outlines: Image.Image | None = None
+    pins: Sequence[Pin] = ()
+
+    def lettered(self, marks: Sequence[Mark]) -> "Photo":
+        named = [mark for mark in marks if mark.letter]
+        targets = [mark.region if mark.core is None else mark.core for mark in named]
+        places = zip(named, letter_places(targets, [mark.region for mark in marks]), strict=True)
+        return replace(self, pins=[Pin(mark.letter, mark.side, place) for mark, place in places if place])
+
+    def marked(self, marks: Sequence[Mark]) -> "Photo":
+        """With letters and outlines."""
+        layer = enlarged(Image.new("RGBA", self.picture.size), _OUTLINES_SIDE)
+        for mark in marks:
+            layer = outlined(layer, mark.region, TINTS[mark.side])
+        return replace(self.lettered(marks), outlines=layer if marks else None)
+
+    @property
+    def flattened(self) -> Image.Image:
+        """The picture under its outlines."""
+        if self.outlines is None:
+            return self.picture
+        under = self.picture.resize(self.outlines.size, Image.Resampling.BICUBIC)
+        return Image.alpha_composite(under.convert("RGBA"), self.outlines).convert("RGB")
