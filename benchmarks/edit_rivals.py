@@ -1,4 +1,4 @@
-"""Other ways to edit a photo, as a control and as rivals. Each gives the edited input `(C, H, W)`."""
+"""Other ways to edit a photo, as rivals. Each gives the edited input `(C, H, W)`."""
 
 import math
 
@@ -6,33 +6,10 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from ratherthan.concepts.parts.edits import Edit, edited, filled
 from ratherthan.graph.split import State
 
 _CELLS = 7
 _TRIED_SQUARES = 24
-
-
-def _elsewhere(alpha, taken, random):
-    """The shift, of some random ones that keep the shape in the frame, at which it covers least of what is taken."""
-    rows, columns = np.nonzero(alpha.numpy())
-    spans = [(-places.min(), side - places.max()) for places, side in zip((rows, columns), alpha.shape, strict=True)]
-    shifts = [tuple(int(random.integers(*span)) for span in spans) for _ in range(20)]
-    return min(shifts, key=lambda shift: float((alpha.roll(shift, (0, 1)) * taken).sum()))
-
-
-def control(scene, edits, random):
-    """The same shapes and kinds, elsewhere: another place is erased, and a paste is of another place of its source."""
-    taken, moved = torch.stack([edit.alpha for edit in edits]).amax(0), []
-    for edit in edits:
-        alpha = edit.alpha.roll(_elsewhere(edit.alpha, taken, random), (0, 1))
-        if edit.source is None:
-            moved.append(filled(scene, alpha))
-        else:
-            shift = _elsewhere(alpha, torch.from_numpy(edit.source_mask), random)
-            values = edit.source.inputs.roll([-step for step in shift], (1, 2))
-            moved.append(Edit(values, alpha, edit.area, edit.source))
-    return edited(scene.inputs, moved)
 
 
 def _sides(edits, size):
@@ -104,7 +81,7 @@ def cell_swaps(store, inputs, donor, decision, count=None):
     cells = places.view(_CELLS, rows // _CELLS, _CELLS, -1).transpose(1, 2).flatten(2).flatten(0, 1)
     mine, theirs = split.trunk(torch.stack([inputs, donor])).activation
     used = torch.zeros(len(cells), len(cells), dtype=torch.bool)
-    for step in range(1, (count or len(cells)) + 1):
+    for _ in range(count or len(cells)):
         slope = split.gradient(State(mine[None]), decision.lag)[0][cells].flatten(1)
         gains = (slope * mine[cells].flatten(1)).sum(1, keepdim=True) - slope @ theirs[cells].flatten(1).T
         here, there = divmod(int(gains.masked_fill(used, -math.inf).argmax()), len(cells))
@@ -114,4 +91,4 @@ def cell_swaps(store, inputs, donor, decision, count=None):
         )
         if count is None and decision.lag(split.logits(State(mine[None]))) < 0:
             break
-    return inputs, step
+    return inputs, int(used.all(1).sum())

@@ -13,6 +13,7 @@ from edit_truth import defect_of, keypoints_in
 
 import ratherthan
 from ratherthan.data.alterations import alter, parse_alteration
+from ratherthan.evaluation.control import control
 
 TUNED_ON = ("blackbirds", "woodpeckers", "orioles", "cats", "tiles", "teapots")
 HELD_OUT = ("albatrosses", "auklets", "warblers", "coffee", "shirts", "wolves")
@@ -64,9 +65,9 @@ def judge(gallery, model, index, *, rivals):
 
     photo = why.counterfactual()
     kept = says(altered(store.preprocessing, scene.inputs, index), decision.fact)
-    flips, control = says(torch.stack([photo, edit_rivals.control(scene, edits, random)]))
+    flips, elsewhere = says(torch.stack([photo, control(scene, edits, random)]))
     changed = (photo != scene.inputs).any(0).numpy()
-    found |= {"flips": flips, "verified": flips, "control": control, "length": len(edits), "area": changed.mean()}
+    found |= {"flips": flips, "verified": flips, "control": elsewhere, "length": len(edits), "area": changed.mean()}
     found["holds"] = np.array(says(altered(store.preprocessing, photo, index)))[kept].tolist()
     pastes = [(r.region.source.index, edit) for r, edit in zip(why.contrast.reasons, edits, strict=True) if edit.source]
     if keypoints_in(store, index, changed) is not None:

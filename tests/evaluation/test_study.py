@@ -74,7 +74,7 @@ def test_lengths_are_those_of_the_unmodified_model(full, gallery, small_model):
 def test_swaps_are_those_of_the_unmodified_model(full, gallery, small_model, method):
     held = []
     for row in rows_of(full, "explanations", method=method):
-        why = gallery.explain(row["image"], method=method, rather_than="vase")
+        why = gallery.explain(row["image"], method=method, concepts="groups", rather_than="vase")
         assert row["concepts"].split() == [*map(str, sorted(reason.concept.id for reason in why.contrast.reasons))]
         image, near_miss = input_of(gallery, row["image"]), input_of(gallery, why.near_miss.index)
         before, after, whole = (
@@ -87,6 +87,39 @@ def test_swaps_are_those_of_the_unmodified_model(full, gallery, small_model, met
             held.append(swapped_by_hand(small_model, image.flip(-1, -2), near_miss, why.contrast.channels).argmax())
     holds = full.statistics["conditions"]["rotate180"][method]["holds"]
     assert (holds["n"], holds["share"]) == (len(held), pytest.approx(np.mean(held)) if held else None)
+
+
+@torch.no_grad()
+def test_edits_are_those_of_explain_and_judged_by_the_unmodified_model(full, gallery, small_model):
+    rows, found, held = rows_of(full, "edits"), full.statistics["parts"], []
+    assert [row["image"] for row in rows] == [row["image"] for row in rows_of(full, "explanations", method="paper")]
+    explanations = gallery.explain_many([row["image"] for row in rows], rather_than="vase")
+    assert [row["proof"] for row in rows] == [why.proof for why in explanations]
+    proved = [(row, why) for row, why in zip(rows, explanations, strict=True) if why.proof == "photo"]
+    for row, why in proved:
+        photo = why.counterfactual()[None]
+        assert row["margin_after_edits"] == pytest.approx(-float(small_model(photo).diff()), abs=1e-3)
+        for column, reasons in (("erased", why.contains), ("pasted", why.lacks)):
+            assert {*row[column].split()} == {str(reason.concept.id) for reason in reasons}
+        is_kept = small_model(mirror(input_of(gallery, row["image"]))).argmax() == 0
+        held += [int(small_model(mirror(photo)).argmax())] if is_kept else []
+        assert row["holds_mirror"] == (held[-1] if is_kept else None)
+    assert (found["holds"]["mirror"]["n"], found["holds"]["mirror"]["share"]) == (len(held), np.mean(held))
+    assert (found["holds"]["rotate0"]["n"], found["holds"]["rotate0"]["share"]) == (len(proved), 1)
+    assert found["photo_flips"]["share"] == len(proved) / 8
+    assert found["length"] == np.median([len(why.contrast.reasons) for _, why in proved])
+    assert found["area"] == np.median([why.edited_area for _, why in proved])
+    assert found["control"]["share"] == np.mean([row["control_flips"] for row, _ in proved]) < 1
+    assert f"Edits of parts flip {len(proved) / 8:.0%} of the photos" in full.conclusions[-1]
+
+
+def test_a_study_in_which_no_photo_flips(gallery, monkeypatch):
+    monkeypatch.setattr("ratherthan.contrast.edit_search.choose", lambda *_, **__: None)
+    study = ratherthan.evaluate(gallery, queries=2, sweep=False)
+    found = study.statistics["parts"]
+    assert (found["photo_flips"]["share"], found["verified"]["share"], found["control"]["n"]) == (0, 1, 0)
+    assert [(row["proof"], row["area"]) for row in rows_of(study, "edits")] == [("activation", None)] * 2
+    assert "No short list of edits" in str(study)
 
 
 def test_an_alteration_that_changes_nothing(full):
@@ -114,6 +147,7 @@ def test_one_forward_pass_a_copy_and_none_for_the_originals(gallery, monkeypatch
     evaluation = ratherthan.evaluate(gallery, paper_only=True, batch_size=7)
     assert sum(seen) == 3 * len(gallery.store.table.correct(0)) == 3 * evaluation.statistics["r1"]["n"]
     assert max(seen) == 7
+    assert "parts" not in evaluation.statistics
 
 
 def test_the_seed_decides_and_not_the_batch_size_or_the_sample(gallery):
@@ -134,7 +168,7 @@ def test_the_command_writes_every_file_and_names_stay_text(own_gallery, tmp_path
     assert run_command(["evaluate", "--gallery", str(own_gallery.path), *options]) == 0
     assert "vase rather than teapot" in capsys.readouterr().out
     figures = "figure3_lengths figure4_rotate180 figure5_rotate10 figure6_noise controls faithfulness sweep"
-    tables = "lengths controls table1 images explanations robustness margins changes"
+    tables = "lengths controls table1 images explanations robustness margins changes edits"
     assert {path.name for path in out.glob("[!.]*")} == {
         *(f"{name}.{kind}" for name in figures.split() for kind in ("png", "svg")),
         *(f"{name}.csv" for name in tables.split()),
@@ -144,6 +178,7 @@ def test_the_command_writes_every_file_and_names_stay_text(own_gallery, tmp_path
     assert "&lt;img src=x" in page
     assert "<img src=x" not in page
     assert "a random 6 of" in page
+    assert "Photo flips" in page
     with (out / "changes.csv").open() as file:
         assert {row["name"] for row in csv.DictReader(file) if row["method"] == "verified"} == {f"'{HOSTILE}"}
     saved, redone = (

@@ -90,6 +90,24 @@ def methods(statistics: Json) -> Cells:
     return [["Measure", *METHOD_TITLES.values()], *([name, paper[name], verified[name]] for name in paper)]
 
 
+def parts(statistics: Json) -> Cells:
+    """Beside them, the swaps of both methods, which change no pixel."""
+    found, swaps = statistics["parts"], [statistics["methods"][method] for method in METHOD_TITLES]
+    of_photo = ["–"] * len(swaps)
+    rows = [
+        ["Measure", "Paper", "Groups", "Parts"],
+        ["Photo flips", *of_photo, share(found["photo_flips"])],
+        ["Flips, on the photo or by a swap", *(share(one["flips"]) for one in swaps), share(found["verified"])],
+        ["Median length", *(number(one["length"]["concepts"], "g") for one in swaps), number(found["length"], "g")],
+        ["Median area", *of_photo, number(found["area"], ".0%")],
+        ["Control: the same edits elsewhere", *of_photo, share(found["control"])],
+    ]
+    for name, holds in found["holds"].items():
+        by_swap = (share(statistics["conditions"][name][method]["holds"]) for method in METHOD_TITLES)
+        rows.append([f"Holds under {condition_title(name)}", *by_swap, share(holds)])
+    return rows
+
+
 def range_swaps(statistics: Json) -> Cells:
     rows = [["Range swapped", "Mean channels", "Flips", "Completeness", "For each channel"]]
     for name, found in statistics["range_swaps"].items():

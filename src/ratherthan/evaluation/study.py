@@ -13,6 +13,7 @@ from ratherthan.data.alterations import Alteration
 from ratherthan.evaluation.changes import Change, concept_titles, paper_changes, verified_changes
 from ratherthan.evaluation.comparison import Comparison, compare
 from ratherthan.evaluation.conditions import distinct
+from ratherthan.evaluation.counterfactuals import Edited, edit_query
 from ratherthan.evaluation.lengths import CONTROLS, ORIGINAL, Lengths
 from ratherthan.evaluation.population import Population
 from ratherthan.evaluation.trials import Trial, run_trials
@@ -53,12 +54,16 @@ class Observed:
 
 @dataclass(frozen=True)
 class Study:
-    """With `paper_only` there are just the `images`. `titles` names each method's concepts, by id."""
+    """With `paper_only` there are just the `images`, and without parts no `edits`.
+
+    `titles` names each method's concepts, by id.
+    """
 
     plan: Plan
     fact: str
     images: list[Observed] = field(default_factory=list)
     comparisons: list[Comparison] = field(default_factory=list)
+    edits: list[Edited] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
     titles: dict[Method, list[str]] = field(default_factory=dict)
 
@@ -88,6 +93,12 @@ def run_study(store: OpenGallery, plan: Plan, batch_size: int) -> Study:
                 study.comparisons.append(comparison)
                 for name in names[:anew]:
                     study.changes.extend(_changes(comparison, name, ranges))
+                if store.fitted_parts:
+                    question = decision.TopClass(population.fact, population.foil)
+                    edited = edit_query(
+                        store, question, trial, plan.alterations, views=plan.views, seed=plan.seed, random=random
+                    )
+                    study.edits.append(edited)
             advance(1)
     return study
 

@@ -11,6 +11,7 @@ from ratherthan.contrast.result import Method
 from ratherthan.evaluation import inference, measures
 from ratherthan.evaluation.changes import LISTED
 from ratherthan.evaluation.comparison import METHODS, RANDOM_ORDERS, MethodResult, Swapped
+from ratherthan.evaluation.counterfactuals import edit_statistics
 from ratherthan.evaluation.inference import Json, Values
 from ratherthan.evaluation.lengths import ORIGINAL
 from ratherthan.evaluation.study import Plan, Study
@@ -56,6 +57,8 @@ def study_statistics(study: Study) -> Json:
     found: Json = {"conditions": {one.name: _condition(study, one.name) for one in plan.conditions}}
     if plan.paper_only:
         return found
+    if study.edits:
+        found["parts"] = edit_statistics(study.edits, plan.alterations)
     sweep: dict[str, list[Json]] = {}
     for step in plan.sweep:
         sweep.setdefault(step.kind, []).append({"strength": step.strength, "condition": step.name})

@@ -34,6 +34,8 @@ def study_tables(study: Study) -> dict[str, Rows]:
     makers = {"images": _images}
     if not study.plan.paper_only:
         makers |= {"explanations": _explanations, "robustness": _robustness, "margins": _margins, "changes": _changes}
+    if study.edits:
+        makers["edits"] = _edits
     return {name: [tuple(map(_cell, row)) for row in rows(study)] for name, rows in makers.items()}
 
 
@@ -63,6 +65,20 @@ def _explanations(study: Study) -> Iterator[tuple[object, ...]]:
                 for value in (one.channels, one.flips, one.margins[-1], outcome.covered(one.margins[-1]))
             )
             yield comparison.image, method, concepts, len(concepts), margin, outcome.gap, *swaps
+
+
+def _edits(study: Study) -> Iterator[tuple[object, ...]]:
+    names = [alteration.name for alteration in study.plan.alterations]
+    of_photo = ("erased", "pasted", "length", "area", "margin_after_edits", "control_flips")
+    yield "image", "proof", "margin", *of_photo, *(f"holds_{name}" for name in names)
+    for one in study.edits:
+        contrast = one.contrast
+        measured: list[object] = [None] * (len(of_photo) + len(names))
+        if contrast.proof == "photo":
+            sides = (frozenset(reason.concept.id for reason in side) for side in (contrast.contains, contrast.lacks))
+            flips = (None if flip is None else float(flip) for flip in (one.control_flips, *map(one.holds.get, names)))
+            measured = [*sides, len(contrast.reasons), contrast.edited_area, contrast.margin_after_swap, *flips]
+        yield one.image, contrast.proof, contrast.margin, *measured
 
 
 def _robustness(study: Study) -> Iterator[tuple[object, ...]]:

@@ -160,11 +160,27 @@ def _robustness(statistics: Json) -> Iterator[str]:
         yield "No alteration of the sweep changes a prediction."
 
 
+def _edits(found: Json) -> str:
+    flips, verified = found["photo_flips"]["share"], found["verified"]["share"]
+    fallback = f" With the fallback to groups, {verified:.0%} of the explanations are verified." if flips < 1 else ""
+    if not flips:
+        return f"No short list of edits of parts flips any of the photos.{fallback}"
+    holds = _span((one["share"] for one in found["holds"].values()), ".0%")
+    altered = f" Under the tested alterations, {holds} of the edited photos hold." if holds else ""
+    return (
+        f"Edits of parts flip {flips:.0%} of the photos themselves, at a median length of {found['length']:g} and a "
+        f"median area of {found['area']:.0%}. Made elsewhere in the frame, they flip {found['control']['share']:.0%} "
+        f"of those.{altered}{fallback}"
+    )
+
+
 def conclusions(statistics: Json) -> list[str]:
     found = [_trend(statistics["r1"]), *_controls(statistics), *(_stability(statistics, c) for c in statistics["r2"])]
     if "methods" in statistics:
         found += [_faithfulness(method, one) for method, one in statistics["methods"].items()]
         found += _robustness(statistics)
+    if "parts" in statistics:
+        found.append(_edits(statistics["parts"]))
     return found
 
 
@@ -193,5 +209,7 @@ def summary(statistics: Json) -> str:
     if "methods" in statistics:
         parts.append(_aligned("Faithfulness", tables.methods(statistics)))
         parts.append(_aligned("Robustness", tables.robustness(statistics, [*statistics["r2"]])))
+    if "parts" in statistics:
+        parts.append(_aligned("Edits of parts, beside the swaps", tables.parts(statistics)))
     points = [_paragraph(text, "- ") for text in conclusions(statistics)]
     return "\n\n".join([*parts, "\n".join(points + [_paragraph(text, "Note: ") for text in statistics["notes"]])])
