@@ -101,9 +101,7 @@ def test_each_foil_near_miss_and_method_has_an_address(tab, visit, served):
 
 def test_swapping_and_pointing(tab, visit, served):
     why = served.explain(0, concepts="groups")
-    visit("images/0")
-    tab.select_option("#concepts", "groups")
-    expect(tab.locator("h1")).to_have_text(why.sentence)
+    visit("images/0?concepts=groups")
     expect(tab.locator(".heatmap img").first).to_be_visible()
     sources = "[...document.querySelectorAll('.photo img')].map(image => image.src)"
     plain = tab.evaluate(sources)
@@ -143,6 +141,8 @@ def test_the_edited_photo_follows_the_ticks(tab, visit, served):
     expect(edited).not_to_have_attribute("src", photo.get_attribute("src"))
     tab.click("#swap-all")
     expect(edited).to_have_attribute("src", with_all)
+    tab.select_option("#concepts", "groups")
+    expect(tab.locator(".badge")).to_contain_text("swap")
 
 
 def test_renaming_and_marking(tab, visit, served):
@@ -155,7 +155,9 @@ def test_renaming_and_marking(tab, visit, served):
     tab_to(tab, "[data-spurious]")
     tab.keyboard.press("Space")
     expect(tab.locator("#command")).to_have_text(
-        re.compile(f"ratherthan suppress IMAGES .* --concept {id} --fingerprint fit-[0-9a-f]+ --out MODEL")
+        re.compile(
+            f"ratherthan suppress IMAGES .* --concept {id} --fingerprint {served.concepts.fingerprint} --out MODEL"
+        )
     )
     stored = ratherthan.load(served.path).concepts[id]
     assert (stored.title, stored.spurious) == (MARKUP, True)

@@ -112,7 +112,7 @@ class ExplanationView:
         return enlarged(self.query, 192)
 
     def is_from_near_miss(self, reason: Reason) -> bool:
-        source, near_miss = reason.region and reason.region.source, self.contrast.near_miss
+        source, near_miss = reason.region.source if reason.region else None, self.contrast.near_miss
         return source is not None and near_miss is not None and source.index == near_miss.index
 
 
