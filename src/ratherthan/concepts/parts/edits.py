@@ -86,7 +86,8 @@ def paste(source: Scene, cells: Mask, placement: Placement) -> Edit:
 def edited(inputs: Tensor, edits: Iterable[Edit]) -> Tensor:
     """The input `(C, H, W)` with those edits, in whatever order they come: erasures first, small pastes last."""
     result = inputs.clone()
-    for edit in sorted(edits, key=lambda edit: (edit.source is not None, -edit.area, float(edit.alpha.sum()))):
+    # Edits of one shape may overlap too, so their values settle the order.
+    for edit in sorted(edits, key=lambda one: (one.source is not None, -one.area, one.alpha.sum(), one.values.sum())):
         result.lerp_(edit.values, edit.alpha)
     return result
 
