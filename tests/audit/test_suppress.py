@@ -189,6 +189,14 @@ def test_features_are_trained_too_unless_that_is_forbidden_or_slow(gallery, tmp_
     assert layers(all_layers=True) == "all"
 
 
+def test_a_part_that_is_marked_as_spurious_is_not_silently_left_in(own_gallery, tmp_path):
+    part = own_gallery.concepts.all(kind="parts")[0].id
+    for id in (part, 0):
+        own_gallery.concepts.mark_spurious(id)
+        with pytest.raises(RatherthanError, match=f"Concept {part} is a part"):
+            ratherthan.suppress(own_gallery, drawings(8), out=tmp_path / "model")
+
+
 def test_the_command_is_seeded_and_takes_the_concepts_marked_as_spurious(own_gallery, image_folder, tmp_path, capsys):
     images = shutil.copytree(image_folder, tmp_path / "images")
     (images / "vase" / "broken.png").write_bytes(b"not a picture")
@@ -212,7 +220,7 @@ def test_mistakes_are_refused(own_gallery, model_folder, tmp_path):
         (drawings(16), [0], tmp_path, "other files"),
         (drawings(16), [999], new, "no concept 999"),
         (drawings(16), "12", new, "list of ids"),
-        (drawings(16), range(len(own_gallery.concepts)), new, "Choose fewer"),
+        (drawings(16), range(len(own_gallery.concepts.all(kind="groups"))), new, "Choose fewer"),
         (drawings(16)[:16], [0], new, "one class only"),
         (drawings(16)[14:18], [0], new, "No image is left"),
     ):

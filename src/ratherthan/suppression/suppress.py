@@ -36,7 +36,7 @@ class Suppression(BeforeAndAfter):
 
 def _chosen(gallery: Gallery, concepts: Iterable[int | Concept] | None, fingerprint: str | None) -> list[Concept]:
     if concepts is None:
-        concepts = [concept for concept in gallery.concepts if concept.spurious and concept.kind == "groups"]
+        concepts = [concept for concept in gallery.concepts if concept.spurious]
     try:
         given = list(concepts)
         ids = dict.fromkeys(one.id if isinstance(one, Concept) else operator.index(one) for one in given)
