@@ -1,5 +1,6 @@
 """Fixtures that need no download: drawn images, a small network trained on them, and its gallery."""
 
+import math
 import shutil
 from pathlib import Path
 
@@ -9,11 +10,21 @@ from hypothesis import settings
 from small import CLASSES, OPTIONS, SmallNet, as_batch, drawings
 
 import ratherthan
+from ratherthan.concepts.parts import teacher
 from ratherthan.models.classifier import save_classifier
 from ratherthan.models.loading import load_classifier
 
+pytest.register_assert_rewrite("counterfactuals")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_teacher():
+    """No input is large enough for the teacher, so none is downloaded, and a cached one changes no result."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(teacher, "SMALLEST_SIDE", math.inf)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -22,8 +22,8 @@ def index(model, images, out):
     ratherthan.index(model, images, out=out, names=False, batch_size=4)
 
 
-def index_until(step, model, images, out):
-    """Kills itself at that step. There is one before and one after each change of a JSON file or a column."""
+def _die_at(step):
+    """There is a step before and one after each change of a small file or a column."""
     steps = count()
 
     def die_if_due():
@@ -40,7 +40,16 @@ def index_until(step, model, images, out):
 
     for owner, name in ((Path, "replace"), (lance.LanceDataset, "add_columns"), (writing, "fill_column")):
         setattr(owner, name, watched(getattr(owner, name)))
+
+
+def index_until(step, model, images, out):
+    _die_at(step)
     index(model, images, out)
+
+
+def upgrade_until(step, gallery):
+    _die_at(step)
+    ratherthan.upgrade(gallery, names=False)
 
 
 def finetune(model, images, out):

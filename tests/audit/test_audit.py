@@ -53,7 +53,7 @@ def test_a_share_is_the_concepts_part_of_the_gap_between_the_classes(audited, pl
     fact, foil = CLASSES.index(pair.fact), CLASSES.index(pair.foil)
     weight = small_model.fc.weight.detach()
     by_channel = (weight[fact] - weight[foil]) * (features[labels == fact].mean(0) - features[labels == foil].mean(0))
-    gaps = torch.stack([by_channel[list(concept.channels)].sum() for concept in gallery.concepts])
+    gaps = torch.stack([by_channel[list(concept.channels)].sum() for concept in gallery.concepts.all(kind="groups")])
     expected = (gaps / gaps.clamp(min=0).sum()).sort(descending=True)
     count = len(pair.concepts)
     assert count >= 3
@@ -62,7 +62,7 @@ def test_a_share_is_the_concepts_part_of_the_gap_between_the_classes(audited, pl
 
 
 def test_counts_and_groups_agree_with_explain_without_views(audited, gallery):
-    explanations = gallery.explain_many(range(len(gallery)), views=0)
+    explanations = gallery.explain_many(range(len(gallery)), concepts="groups", views=0)
     verified = [why.contrast for why in explanations if why.contrast.status == "verified"]
     (pair,) = audited.pairs
     assert (pair.explained, pair.verified) == (33, len(verified))

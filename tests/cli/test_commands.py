@@ -29,7 +29,7 @@ def test_help_imports_nothing_heavy():
 
 def test_explain_imports_no_model_library(gallery, image_folder):
     arguments = ["explain", str(image_folder / "vase" / "wrong.png"), "--gallery", str(gallery.path)]
-    heavy = {"timm", "transformers", "torchvision", "matplotlib", "scipy", "torch._dynamo"}
+    heavy = {"timm", "transformers", "torchvision", "matplotlib", "scipy.stats", "scipy.cluster", "torch._dynamo"}
     code = f"import sys, ratherthan.cli as cli; cli.run_command({arguments}); print({heavy} & set(sys.modules))"
     lines = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()
     assert lines[0].startswith("The model classified the image as a teapot instead of a vase because")

@@ -6,6 +6,7 @@ from contextlib import suppress
 import pytest
 import torch
 from second_device import MixedDevices, second_device
+from small import drawings
 
 import ratherthan
 from ratherthan.cli import run_command
@@ -54,16 +55,34 @@ def test_index(model_folder, image_folder, gallery, tmp_path, relevance):
     assert ratherthan.load(tmp_path).store.table.margins == pytest.approx(gallery.store.table.margins, abs=1e-3)
 
 
-@pytest.mark.parametrize("method", ["verified", "paper"])
-def test_explain(gallery, image_folder, tmp_path, capsys, method):
+@pytest.mark.parametrize(("method", "concepts"), [("verified", "parts"), ("verified", "groups"), ("paper", "channels")])
+def test_explain(gallery, image_folder, tmp_path, capsys, method, concepts):
+    options = ["--method", method, "--concepts", concepts, "--json", "--out", tmp_path / "a.html"]
     image = image_folder / "vase" / "wrong.png"
     with second_device():
-        command("explain", image, "--gallery", gallery.path, "--method", method, "--json", "--out", tmp_path / "a.html")
+        command("explain", image, "--gallery", gallery.path, *options)
     assert (
         json.loads(capsys.readouterr().out.splitlines()[0])["sentence"]
-        == gallery.explain(image, method=method).sentence
+        == gallery.explain(image, method=method, concepts=concepts).sentence
     )
     assert "data:image" in (tmp_path / "a.html").read_text()
+
+
+def test_upgrade(own_gallery):
+    (own_gallery.path / "parts.safetensors").unlink()
+    with second_device():
+        command("upgrade", "--gallery", own_gallery.path, "--no-names")
+    assert "photo" in {why.proof for why in ratherthan.load(own_gallery.path).explain_many(range(4))}
+
+
+def test_the_counterfactual_of_a_new_image(gallery):
+    image = drawings(1, 200)[0][0]
+    with second_device():
+        why = ratherthan.load(gallery.path).explain(image)
+        photo, edited = why.counterfactual(), why.what_if(gallery.store.parts.all_ids[:4])
+    expected = gallery.explain(image)
+    torch.testing.assert_close(photo, expected.counterfactual())
+    assert edited.margin == pytest.approx(expected.what_if(gallery.store.parts.all_ids[:4]).margin, abs=1e-3)
 
 
 def test_evaluate(own_gallery, tmp_path):

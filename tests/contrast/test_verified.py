@@ -39,7 +39,7 @@ def cases(gallery, image_folder):
     files = sorted(image_folder.glob("*/*.png"))
     return [
         (why, as_input(Image.open(file)), as_input(Image.open(image_folder / why.near_miss.path)))
-        for file, why in zip(files, gallery.explain_many(files, max_concepts=24), strict=True)
+        for file, why in zip(files, gallery.explain_many(files, concepts="groups", max_concepts=24), strict=True)
     ]
 
 
@@ -93,7 +93,7 @@ def test_the_sentence_is_true(cases, small_model):
 
 def test_a_batch_explains_as_single_calls_do(cases, gallery):
     for index in (0, 9, 32):
-        assert gallery.explain(index, max_concepts=24).sentence == cases[index][0].sentence
+        assert gallery.explain(index, concepts="groups", max_concepts=24).sentence == cases[index][0].sentence
 
 
 def test_a_list_that_does_not_flip_says_so(cases, gallery):
@@ -120,7 +120,7 @@ def test_notes_on_a_far_near_miss_and_a_fragile_prediction(cases, gallery, small
         is_fragile = len(set(small_model(with_views(query[None], 2)).argmax(1).tolist())) > 1
         assert any("fragile" in note for note in why.contrast.notes) == is_fragile
     noise = 3 * torch.randn(3, 48, 48, generator=torch.Generator().manual_seed(0)).sign()
-    why = gallery.explain(noise)
+    why = gallery.explain(noise, concepts="groups")
     assert any("far away" in note for note in why.contrast.notes) == (
         why.near_miss.similarity < gallery.store.groups.far
     )
@@ -150,7 +150,8 @@ def test_without_a_correct_image_of_the_foil_the_shares_are_marked_unverified(th
     assert "unverified" in found["sentence"]
     pull = model.fc.weight[CLASSES.index(found["fact"])] - model.fc.weight[2]
     terms = (model.features(as_input(image)[None]).mean((2, 3))[0] * pull).detach()
-    evidence = torch.stack([terms[list(concept.channels)].sum() for concept in gallery.concepts]).clamp(min=0)
+    groups = gallery.concepts.all(kind="groups")
+    evidence = torch.stack([terms[list(concept.channels)].sum() for concept in groups]).clamp(min=0)
     assert [c["relevance"] for c in found["contains"]] == pytest.approx(
         (evidence / evidence.sum()).topk(5).values.tolist(), abs=1e-3
     )

@@ -4,6 +4,7 @@ import pytest
 import timm
 import torch
 import transformers
+from counterfactuals import assert_edits_are_true
 from safetensors.torch import load_file
 from small import CLASSES, as_batch, drawings
 from torchvision import models
@@ -110,16 +111,20 @@ def test_the_whole_pipeline(name, tmp_path):
     assert gallery.layer.endswith(layer)
     assert gallery.classes == tuple(CLASSES)
 
-    why = gallery.explain(images[0][0], max_concepts=len(gallery.concepts))
+    groups = len(gallery.concepts.all(kind="groups"))
+    why = gallery.explain(images[0][0], concepts="groups", max_concepts=groups)
     inputs = gallery.store.preprocessing.inputs([why.pair.query.pixels, why.pair.donor.pixels])
     logits = candidates(model(inputs.contiguous()))[0].detach()
     margins = (logits[:, why.pair.fact] - logits[:, why.pair.foil]).tolist()
     assert why.margin == pytest.approx(margins[0], abs=2e-3 * (margins[0] - margins[1]))
     # The layer cuts the model: with every concept swapped, it says what it says of the near miss.
-    everything = why.what_if(range(len(gallery.concepts)))
+    everything = why.what_if(range(groups))
     assert everything.margin == pytest.approx(margins[1], abs=5e-2 * (margins[0] - margins[1]))
     assert why.prediction_after_swap == why.foil
     maps = why.heatmaps()
     assert maps.shape[1:] == (64, 64)
     assert maps.isfinite().all()
     assert maps.abs().sum() > 0
+
+    by_parts = gallery.explain(images[0][0], max_concepts=2)
+    assert_edits_are_true(gallery, lambda photos: candidates(model(photos))[0], by_parts)

@@ -47,7 +47,13 @@ def test_the_gallery_equals_that_of_one_process(cluster, model_folder, image_fol
     for column in ("key", "id", "path", "label", "prediction", "pixels", "thumbnail"):
         assert ours.read(column, every) == theirs.read(column, every)
     torch.testing.assert_close(ours.relevance(every), theirs.relevance(every), atol=1e-5, rtol=1e-4)
-    assert [why.sentence for why in found.explain_many(every)] == [why.sentence for why in gallery.explain_many(every)]
+    assert found.store.fitted_parts.tag == gallery.store.fitted_parts.tag
+    ours, theirs = (one.store.parts.cells(every).descriptors for one in (found, gallery))
+    # A value that lies on the edge of a step may be rounded the other way.
+    torch.testing.assert_close(ours, theirs, atol=0.011, rtol=0)
+    for concepts, indices in (("groups", every), ("parts", every[::8])):
+        ours, theirs = (one.explain_many(indices, concepts=concepts) for one in (found, gallery))
+        assert [why.sentence for why in ours] == [why.sentence for why in theirs]
 
 
 def test_a_task_that_always_kills_its_worker_ends_the_run(cluster, model_folder, image_folder, tmp_path, monkeypatch):

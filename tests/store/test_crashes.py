@@ -30,7 +30,8 @@ def moments(seconds):
 
 def answers(folder):
     gallery = ratherthan.load(folder)
-    explanations = gallery.explain_many(gallery.store.table.indices[::5])
+    explanations = [*gallery.explain_many(gallery.store.table.indices[::5], concepts="groups"), gallery.explain(0)]
+    assert len(gallery.store.parts.layouts(gallery.store.table.indices)) == len(gallery)
     return gallery.store.table.indices.tolist(), [(why.sentence, why.near_miss.path) for why in explanations]
 
 

@@ -23,11 +23,11 @@ from ratherthan.store import columns, search
 from ratherthan.store.writing import sole_writer
 
 
-def answers(gallery, **options):
-    """What the gallery says of each of its images, without the last digits of its numbers."""
+def answers(gallery, step=1, **options):
+    """What the gallery says of its images, without the last digits of its numbers."""
     return [
         (why.contrast.image, why.near_miss.index, why.near_miss.path, why.sentence, pytest.approx(why.margin, abs=1e-4))
-        for why in gallery.explain_many(gallery.store.table.indices, **options)
+        for why in gallery.explain_many(gallery.store.table.indices[::step], **options)
     ]
 
 
@@ -48,7 +48,8 @@ def test_one_forward_pass_gives_what_is_stored(small_model, passes):
     inputs, labels = as_batch(drawings(5))
     gallery = ratherthan.index(small_model, drawings(5), classes=CLASSES, names=False, **OPTIONS)
     table, every = gallery.store.table, range(10)
-    assert sum(passes) == 10
+    # Parts are fitted first, on a sample that is all of so few images.
+    assert sum(passes) == 10 + 10
     logits, features = small_model(inputs).detach(), small_model.features(inputs).detach()
     assert (table.labels.tolist(), table.predictions.tolist()) == (labels.tolist(), logits.argmax(1).tolist())
     torch.testing.assert_close(table.activations(every), features.flatten(2).mT, rtol=1e-3, atol=1e-5)
@@ -85,7 +86,8 @@ def test_it_works_when_moved_and_without_its_sources(model_folder, images, tmp_p
     ratherthan.index(model_folder, images, out=tmp_path / "first", names=False, batch_size=5)
     shutil.rmtree(images)
     moved = ratherthan.load((tmp_path / "first").rename(tmp_path / "ein 'Ordner' #1 %20 图"))
-    assert answers(moved) == answers(gallery)
+    assert answers(moved, concepts="groups") == answers(gallery, concepts="groups")
+    assert answers(moved, step=16) == answers(gallery, step=16)
     torch.testing.assert_close(moved.explain(0).heatmaps("near_miss"), gallery.explain(0).heatmaps("near_miss"))
 
 
@@ -168,7 +170,8 @@ def test_a_reader_keeps_its_version_while_images_are_added(own_gallery, model_fo
     drawings(1, 800)[0][0].save(images / "teapot" / "a_first.png")
     for _ in range(2):
         assert len(ratherthan.index(model_folder, images, out=own_gallery.path, names=False)) == 34
-    assert answers(own_gallery) == answers(gallery)
+    assert answers(own_gallery, concepts="groups") == answers(gallery, concepts="groups")
+    assert answers(own_gallery, step=16) == answers(gallery, step=16)
 
 
 def test_classes_are_matched_by_name(small_model, image_folder, gallery):
@@ -216,9 +219,9 @@ def test_a_model_that_cannot_be_stored_is_passed_again(small_model, tmp_path):
     ratherthan.index(model, drawings(4), out=tmp_path / "g", **options)
     with pytest.raises(RatherthanError, match="does not hold its model"):
         ratherthan.load(tmp_path / "g").explain(0)
-    assert answers(ratherthan.load(tmp_path / "g", model=model)) == answers(
-        ratherthan.index(small_model, drawings(4), **options)
-    )
+    hooked, traced = ratherthan.load(tmp_path / "g", model=model), ratherthan.index(small_model, drawings(4), **options)
+    assert answers(hooked, concepts="groups") == answers(traced, concepts="groups")
+    assert "photo" in {why.proof for why in hooked.explain_many([0, 1, 7])}
 
 
 def test_every_exif_turn_gives_the_same_explanation(gallery, tmp_path):
