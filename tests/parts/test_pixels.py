@@ -52,7 +52,8 @@ def block(shape, top, left, height, width):
 def test_a_paste_from_a_copy_in_another_pose_lands_where_it_belongs(gallery, grid, place, shift, scale, mirrored):
     source, query = scene_of(gallery, grid), scene_of(gallery, grid, shift, scale, mirrored)
     cells = block(grid, grid[0] // 2 + place[0], grid[1] // 2 + place[1], 3, 2)
-    edit = paste(source, cells, Placer(query.layout).place(source.layout, cells))
+    edit = paste(query, source, cells, Placer(query.layout).place(source.layout, cells))
+    assert not query.layout.is_one_surface
     strayed = (edit.values - query.inputs).norm(dim=0)[edit.mask]
     assert strayed.max() < 0.75, "in cells"
     assert 0.85 < edit.mask.sum() / edit.source_mask.sum() / scale**2 < 1.25
@@ -79,7 +80,7 @@ def test_the_control_changes_the_same_shape_elsewhere(gallery, grid, seed, is_pa
     source, query = scene_of(gallery, grid), scene_of(gallery, grid)
     query.inputs[2] = torch.rand(query.size, generator=torch.Generator().manual_seed(0)) + 1
     cells = block(grid, 4, 5, 3, 2)
-    edit = paste(source, cells, Placer(query.layout).place(source.layout, cells))
+    edit = paste(query, source, cells, Placer(query.layout).place(source.layout, cells))
     edit = edit if is_paste else filled(query, edit.alpha)
     photo = control(query, [edit], np.random.default_rng(seed))
     changed = (photo != query.inputs).any(0).numpy()
