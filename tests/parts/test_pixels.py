@@ -12,7 +12,7 @@ from ratherthan.concepts.parts.edits import edited, filled, paste
 from ratherthan.concepts.parts.placing import Placer
 from ratherthan.concepts.parts.scene import Layout, Scene
 from ratherthan.evaluation.control import control
-from ratherthan.store.cells import PLACE, SIZE, Cells
+from ratherthan.store.cells import COLOUR, PLACE, SIZE, Cells
 
 CELL = 8
 GRIDS = st.sampled_from([(14, 14), (12, 20), (20, 12)])
@@ -30,6 +30,7 @@ def scene_of(gallery, grid, shift=(0, 0), scale=1.0, mirrored=False):
     descriptors = functional.pad(
         functional.normalize(torch.cat([phases.sin(), phases.cos()], 1)), (0, SIZE - PLACE.stop)
     )
+    descriptors[:, COLOUR] = functional.pad(points(1), (1, 0)) / 10
     importance = (points(1).square().sum(1) / -18).exp()
     layout = Layout(Cells(descriptors, importance / importance.mean()), replace(gallery.store.fitted_parts, grid=grid))
     inputs = functional.pad(points(CELL), (0, 1)).T.unflatten(1, [CELL * side for side in grid]).contiguous()
@@ -53,7 +54,7 @@ def test_a_paste_from_a_copy_in_another_pose_lands_where_it_belongs(gallery, gri
     source, query = scene_of(gallery, grid), scene_of(gallery, grid, shift, scale, mirrored)
     cells = block(grid, grid[0] // 2 + place[0], grid[1] // 2 + place[1], 3, 2)
     edit = paste(query, source, cells, Placer(query.layout).place(source.layout, cells))
-    assert not query.layout.is_one_surface
+    assert not query.layout.is_one_surface, "matching its exposure would hide a wrong place"
     strayed = (edit.values - query.inputs).norm(dim=0)[edit.mask]
     assert strayed.max() < 0.75, "in cells"
     assert 0.85 < edit.mask.sum() / edit.source_mask.sum() / scale**2 < 1.25
