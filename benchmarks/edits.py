@@ -71,6 +71,11 @@ def judge(gallery, model, index, *, rivals):
     found["holds"] = np.array(says(altered(store.preprocessing, photo, index)))[kept].tolist()
     pastes = [(r.region.source.index, edit) for r, edit in zip(why.contrast.reasons, edits, strict=True) if edit.source]
     if keypoints_in(store, index, changed) is not None:
+        found["from keypoints"] = [
+            bool(names & keypoints_in(store, index, edit.mask))
+            for source, edit in pastes
+            if (names := keypoints_in(store, source, edit.source_mask))
+        ]
         found["keypoints"] = [
             bool(keypoints_in(store, source, edit.source_mask) & keypoints_in(store, index, edit.mask))
             for source, edit in pastes
@@ -144,17 +149,13 @@ def tables(results):
         for name, domains in (("not tuned on", HELD_OUT), ("tuned on", TUNED_ON))
         for some in [[row for row in rows(domains) if RIVALS[0] in row]]
     ]
+    held_out, tuned = rows(HELD_OUT), rows(TUNED_ON)
     truths = [
-        [
-            "pastes that land on a keypoint that they came from: albatrosses and auklets",
-            counted(rows(HELD_OUT), "keypoints"),
-        ],
-        ["the same for blackbirds (tuned on)", counted(rows(TUNED_ON), "keypoints")],
-        [
-            "tiles (tuned on): an edit changes the tile's defect, or pastes its source's",
-            counted(rows(TUNED_ON), "defect"),
-        ],
-        ["tiles: an edit changes the tile's own defect", counted(rows(TUNED_ON), "own defect")],
+        ["albatrosses and auklets: pastes from a keypoint that land on it", counted(held_out, "from keypoints")],
+        ["the same, with pastes from no keypoint as misses", counted(held_out, "keypoints")],
+        ["blackbirds (tuned on): pastes from a keypoint that land on it", counted(tuned, "from keypoints")],
+        ["tiles (tuned on): an edit changes the tile's defect, or pastes its source's", counted(tuned, "defect")],
+        ["tiles: an edit changes the tile's own defect", counted(tuned, "own defect")],
     ]
     return [
         markdown(header, lines),

@@ -20,13 +20,16 @@ LONGEST = 5
 # Pasting everything always flips, and explains nothing.
 LARGEST_AREA = 0.7
 # The foil has to win by this share of its usual lead, or the flip would not survive a small change to the photo.
-_SAFETY = 0.25
+_SAFETY = 0.2
 # Photos that are shown at once, before settling for the best list so far, and before giving up.
-_BATCH, _ENOUGH, _MOST = 4, 16, 48
-# A list costs its area, and for each edit this much more, and for a paste that fits worse or comes from further.
-_PER_EDIT, _PER_EDIT_BEYOND_THREE, _PER_MISFIT, _PER_RANK = 0.03, 0.04, 0.15, 0.0007
+_BATCH, _ENOUGH, _MOST = 3, 18, 54
+# Once there is a list that flips, another is tried only if it is expected to save this much of the cost.
+_WORTH_A_PASS = 0.002
+# A list costs its area, and for each edit this much more, and for a paste that fits worse or is not from the near miss.
+_PER_EDIT, _PER_EDIT_BEYOND_THREE, _PER_MISFIT, _PER_OTHER_DONOR = 0.03, 0.04, 0.15, 0.02
 _WORST_COST = 1.1
-_OVERLAP = 0.35
+# Two pastes may overlap by this share of the smaller, and an erasure and another edit by that.
+_OVERLAP, _ERASED_OVERLAP = 0.35, 0.7
 # How far, as a share of the gap, two edits together stray from their sum.
 _INTERACTION = 0.08
 # An edit argues for the foil if it alone closes this share of the gap.
@@ -55,26 +58,39 @@ class _Belief:
         alike = same_part * (1 + (donors[:, None] == donors)) + overlaps / np.outer(sizes, sizes) + np.eye(len(parts))
         self.mean: Values = np.maximum([one.effect for one in candidates], 0)
         spread = 0.45 * (self.mean + 0.3 * np.sqrt(areas))
-        self.covariance: Values = (np.outer(self.mean, self.mean) + np.outer(spread, spread) * alike) / 4
+        # The forecasts of all erasures, or of all pastes, may be off by a common factor.
+        same_kind = (donors[:, None] < 0) == (donors < 0)
+        self.covariance: Values = (np.outer(self.mean, self.mean) * (0.5 + same_kind) + np.outer(spread, spread) * alike) / 4
+        self._hidden = (overlaps - np.diag(overlaps.diagonal())) / overlaps.diagonal() / 2
+
+    def weights(self, lists: Lists) -> Values:
+        """How much of each edit counts in a list: where two overlap, each counts half."""
+        return np.asarray(lists * np.maximum(1 - lists @ self._hidden, 0.3))
 
     @staticmethod
     def noise(lists: Lists) -> Values:
         return np.asarray((_INTERACTION * np.sqrt(np.minimum(lists.sum(-1) - 1, 2)) + 0.01) ** 2)
 
     def learn(self, members: Lists, effect: float) -> None:
-        shared = self.covariance @ members
-        variance = shared @ members + self.noise(members)
-        self.mean = self.mean + shared * (effect - self.mean @ members) / variance
+        row = self.weights(members)
+        shared = self.covariance @ row
+        variance = shared @ row + self.noise(members)
+        self.mean = self.mean + shared * (effect - self.mean @ row) / variance
         self.covariance = self.covariance - np.outer(shared, shared) / variance
 
-    def best_bets(self, lists: Lists, gains: Values, goal: float, count: int) -> list[Lists]:
-        """The lists with the highest expected gain. Each is chosen as if those before it had fallen a little short."""
-        rows, covariance, noise = lists.astype(np.float64), self.covariance.copy(), self.noise(lists)
+    def best_bets(self, lists: Lists, gains: Values, goal: float, least: float) -> list[Lists]:
+        """A batch of the lists with the highest expected gain, above the `least`.
+
+        Each is chosen as if those before it had fallen a little short.
+        """
+        rows, covariance, noise = self.weights(lists), self.covariance.copy(), self.noise(lists)
         means, variances = rows @ self.mean, (rows @ covariance * rows).sum(1)
         gains, bets = gains.copy(), list[Lists]()
-        while len(bets) < count and gains.any():
+        while len(bets) < _BATCH and gains.any():
             chances = ndtr((means - goal) / np.sqrt(np.maximum(variances, 0) + noise))
             best = int(((chances + 1e-300) * gains).argmax())
+            if chances[best] * gains[best] < least:
+                break
             bets.append(lists[best])
             gains[best], shared = 0, covariance @ rows[best]
             variance, moved = shared @ rows[best] + noise[best], rows @ shared
@@ -93,13 +109,15 @@ class _Search:
         landings = np.stack([one.landing.ravel() for one in candidates]).astype(np.float64)
         sizes, parts = landings.sum(1), np.array([one.part for one in candidates])
         overlaps = np.sqrt(landings) @ np.sqrt(landings).T
-        self.compatible = (overlaps < _OVERLAP * np.minimum(sizes[:, None], sizes)) & (parts[:, None] != parts)
+        pastes = np.array([one.donor is not None for one in candidates])
+        allowed = np.where(pastes[:, None] & pastes, _OVERLAP, _ERASED_OVERLAP)
+        self.compatible = (overlaps < allowed * np.minimum(sizes[:, None], sizes)) & (parts[:, None] != parts)
         # Until an edit is drawn, its area is that of its cells with a rim.
         self.areas = (sizes + 1.5 * np.sqrt(sizes)) / landings.shape[1]
         best_fit = max((one.placement.fit for one in candidates if one.placement), default=0)
         self.prices = _PER_EDIT + np.array(
             [
-                _PER_MISFIT * (best_fit - one.placement.fit) + _PER_RANK * one.donor.rank
+                _PER_MISFIT * (best_fit - one.placement.fit) + _PER_OTHER_DONOR * (one.donor.rank > 0)
                 if one.donor and one.placement
                 else 0
                 for one in candidates
@@ -171,8 +189,9 @@ class _Search:
             # Small lists first, and larger ones the longer the search goes without a flip.
             gains **= 3 * max(0.1, 1 - len(self.tried) / _ENOUGH)
         gains[np.isin(lists @ self.codes, [row @ self.codes for row, _ in self.tried.values()])] = 0
-        self.show(bets := self.belief.best_bets(lists, gains, goal, _BATCH))
-        return bool(bets)
+        before = len(self.tried)
+        self.show(self.belief.best_bets(lists, gains, goal, 0 if best is None else _WORTH_A_PASS))
+        return len(self.tried) > before
 
     def each_argues(self, row: Lists) -> bool:
         """Whether each of its edits alone speaks for the foil. Those that do not are never used again."""
@@ -198,7 +217,9 @@ def choose(editor: Editor, decision: Decision, longest: int, views: int) -> Edit
     goal, narrow = flip + _SAFETY * editor.lead / search.gap, list[Lists]()
     while len(narrow) < 2:
         is_found = search.cheapest(goal) is not None
-        if len(search.tried) < (_ENOUGH if is_found else _MOST) and search.step(goal):
+        # After a while, any flip is better than none.
+        aim = flip if len(search.tried) >= _MOST / 2 and search.cheapest(flip) is None else goal
+        if len(search.tried) < (_ENOUGH if is_found else _MOST) and search.step(aim):
             continue
         if (best := search.cheapest(goal)) is None:
             break

@@ -19,7 +19,7 @@ from ratherthan.relevance.attribution import Attribution
 from ratherthan.store.cells import SIZE, Cells, FittedParts, observe, resized
 from ratherthan.store.gallery import Store
 from ratherthan.store.pairs import Pair
-from ratherthan.store.queries import Query
+from ratherthan.store.queries import NotFinite, Query
 from ratherthan.store.table import Indices
 
 _DONORS = 16
@@ -83,7 +83,8 @@ class Parts(Basis):
         cells = self.cells(indices)
         closeness = (-2 * torch.cdist(cells.descriptors, self.fitted.centres[None]).square()).exp()
         each = closeness * self.fitted.members(cells) * (cells.importance[..., None] + 1).sqrt()
-        return torch.topk(each, min(6, each.shape[1]), dim=1).values.sum(1)
+        best: Tensor = each.topk(min(6, each.shape[1]), dim=1).values
+        return best.sum(1)
 
     def main_cells(self, layout: Layout, id: int) -> Mask | None:
         """The cells of the part's most important piece, if the image shows it."""
@@ -176,6 +177,8 @@ class Parts(Basis):
         lead = max(float(-decision.lag(logits).median()), 1e-6)
         gap = float(decision.lag(pair.query.logits[0])) + lead
         features, gradient = self._gradient(pair.query, decision)
+        if not (gradient * features).sum().isfinite() or not query.layout.cells.descriptors.isfinite().all():
+            raise NotFinite("The model gives NaN or infinity on this image. Check its preprocessing.")
         # Each alone forecasts an edit poorly: what is typical may not matter, and a gradient holds only nearby.
         evidence = (typicality(query.layout) + ((gradient * features).sum(1) / gap).view(self.grid).numpy()) / 2
         proposer = Proposer(query, evidence, gradient @ self.fitted.decoder.T / gap, donors)

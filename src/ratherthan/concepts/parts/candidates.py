@@ -16,11 +16,12 @@ from ratherthan.concepts.parts.scene import Layout, Map, Mask, Scene
 # A part is offered tightly, whole and generously: a slack for `Layout.region`, and the most of the frame.
 _SIZES = ((0.03, 0.06), (0.15, 0.15), (0.25, 0.36))
 _LARGER = 1.6
-_ERASED_PARTS, _PASTES, _DONORS_A_PART = 6, 18, 4
+_ERASED_PARTS, _PASTES, _DONORS_A_PART = 6, 20, 3
+_OF_NEAR_MISS = 3
 # The query lacks a part if it has at most this share of the cells that the donor has of it.
 _LACKING = 0.5
 # A fill takes evidence away, but less of it than a linear forecast says.
-_ERASING = 0.7
+_ERASING = 0.9
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +54,7 @@ class Candidate:
     def edit(self) -> Edit:
         if self.donor is None or self.placement is None:
             return erase(self.query, self.cells)
-        return paste(self.donor.scene(), self.cells, self.placement)
+        return paste(self.query, self.donor.scene(), self.cells, self.placement)
 
 
 def _regions(layout: Layout, part: int, evidence: Map, *, scattered: bool) -> list[Mask]:
@@ -118,7 +119,9 @@ class Proposer:
             self.erasures(part) for part in np.argsort(-own, kind="stable")[:_ERASED_PARTS].tolist() if own[part] > 0
         ]
         merits = self._paste_merits()
-        merits[merits < np.sort(merits, 0)[-_DONORS_A_PART:][0]] = -np.inf
+        merits[1:][merits[1:] < np.sort(merits, 0)[-_DONORS_A_PART:][0]] = -np.inf
+        # The near miss is the image that the user is shown, so its best parts are always among them.
+        merits[0, np.argsort(-merits[0])[:_OF_NEAR_MISS]] *= 100
         for place in np.argsort(-merits, axis=None, kind="stable")[:_PASTES].tolist():
             donor, part = divmod(place, merits.shape[1])
             if merits[donor, part] > 0:

@@ -76,10 +76,13 @@ def filled(scene: Scene, alpha: Tensor) -> Edit:
     return Edit(values, alpha, float((alpha > 0).float().mean()))
 
 
-def paste(source: Scene, cells: Mask, placement: Placement) -> Edit:
+def paste(target: Scene, source: Scene, cells: Mask, placement: Placement) -> Edit:
     taken = _feathered(source, source.mask(cells), 0)
     moved = placement.moved(torch.cat([source.inputs * taken, taken[None]]), source.layout.grid)
     values, alpha = moved[:-1] / moved[-1].clamp(min=1e-6), torch.where(moved[-1] > 0.05, moved[-1], 0)
+    if target.layout.is_one_surface and source.layout.is_one_surface and (inside := alpha > 0).any():
+        # Two photos of one surface differ in exposure, and the model would take the patch's edge for a mark.
+        values += (target.inputs - values)[:, inside].median(1).values[:, None, None]
     return Edit(values, alpha, float((alpha > 0).float().mean()), source, (taken > 0).numpy())
 
 

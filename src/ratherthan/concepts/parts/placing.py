@@ -14,7 +14,7 @@ from ratherthan.store.cells import PLACE
 
 _SCALES, _TURNS = (0.62, 0.8, 1.0, 1.25, 1.6), (-0.4, 0.0, 0.4)
 # What a change of size or a turn has to gain in the mean cosine, for each unit of its logarithm or angle.
-_RELUCTANCE = 0.04
+_RESIZING, _TURNING = 0.12, 0.06
 # The surroundings count as a Gaussian of this many cells.
 _REACH, _MATCHED = 2.0, 48
 # Beyond the frame, surroundings match so-so, and the part itself badly.
@@ -50,15 +50,20 @@ def _points(grid: tuple[int, int]) -> Tensor:
 
 
 @cache
-def _poses() -> tuple[Tensor, Tensor]:
-    """The matrices `(2 facings, poses, 2, 2)`, and what each pose has to gain."""
+def _poses() -> tuple[Tensor, Tensor, Tensor]:
+    """The matrices `(2 facings, poses, 2, 2)`, and each pose's scale and turn."""
     poses = [*product(_SCALES, _TURNS)]
     plain = torch.tensor([[[s * math.cos(a), -s * math.sin(a)], [s * math.sin(a), s * math.cos(a)]] for s, a in poses])
-    prices = _RELUCTANCE * torch.tensor([abs(math.log(scale)) + abs(turn) for scale, turn in poses])
-    return torch.stack([plain, plain * torch.tensor([1, -1])]), torch.stack([prices, prices + 0.002])
+    scales, turns = torch.tensor(poses).T
+    return torch.stack([plain, plain * torch.tensor([1, -1])]), scales, turns
 
 
 _NUDGES = torch.cartesian_prod(*[torch.arange(-2, 3) / 2] * 2)
+
+
+def _extent(layout: Layout) -> float:
+    """How many cells across the subject is."""
+    return float(layout.subject.sum() / math.sqrt((layout.subject**2).sum()))
 
 
 def _matched(layout: Layout) -> Tensor:
@@ -72,7 +77,7 @@ class Placer:
     """Places parts of other images in one image, to half a cell."""
 
     def __init__(self, layout: Layout) -> None:
-        self.grid = layout.grid
+        self.grid, self._extent = layout.grid, _extent(layout)
         maps = _matched(layout).T.unflatten(1, self.grid)[None]
         fine = functional.interpolate(maps, scale_factor=2, mode="bilinear")[0]
         lengths = functional.interpolate(maps.norm(dim=1, keepdim=True), scale_factor=2, mode="bilinear")[0]
@@ -98,7 +103,10 @@ class Placer:
         beyond = torch.where(own[chosen], _PART_OUTSIDE, _OUTSIDE)[:, None]
         weighted = torch.cat([_matched(source)[chosen], beyond], 1) * (weights[chosen] / weights[chosen].sum())[:, None]
         table, origin = weighted @ self._targets, points[own].mean(0)
-        offsets, (matrices, prices) = points[chosen] - origin, _poses()
+        offsets, (matrices, scales, turns) = points[chosen] - origin, _poses()
+        # A small copy matches too easily, so the size stays near that of one subject against the other.
+        prices = _RESIZING * (scales * _extent(source) / self._extent).log().abs() + _TURNING * turns.abs()
+        prices = torch.stack([prices, prices + 0.002])
         # First the best cell for each facing, then the pose and the exact place.
         facings = torch.stack([offsets, offsets * torch.tensor([1, -1])])
         targets = points[self._scores(table, points[:, None] + facings[:, None]).argmax(1)][:, None] + _NUDGES

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from torch import Tensor
 
-from ratherthan.store.cells import PLACE, Cells, FittedParts
+from ratherthan.store.cells import COLOUR, PLACE, Cells, FittedParts
 
 Mask = NDArray[np.bool_]
 Map = NDArray[np.float32]
@@ -19,6 +19,9 @@ _AROUND = np.ones((3, 3))
 _COLOUR_VOTE, _LEVEL = 0.9, 0.45
 # A region counts as part of the subject from this importance, and then loses pixels that are this unlike the subject.
 _ON_SUBJECT, _UNLIKE_SUBJECT = 0.8, 0.35
+# That is so unless the two share this much of their colours, or less than this much of the region would be left.
+_ALIKE, _LEAST_SUBJECT = 0.7, 0.2
+_SLOW_CHANGE, _ONE_HUE = 0.22, 0.01
 _SHARPNESS = 10.0
 
 
@@ -59,6 +62,14 @@ class Layout:
         """The importance of each cell and of those like it, which follows the subject's outline more closely."""
         place = self.cells.descriptors[:, PLACE]
         return ((_SHARPNESS * place @ place.T).softmax(1) @ self.cells.importance).view(self.grid).numpy()
+
+    @cached_property
+    def is_one_surface(self) -> bool:
+        """Whether the image has one hue, and a lightness that changes only slowly, as a sheet of metal does."""
+        colours = self.cells.descriptors[:, COLOUR].unflatten(0, self.grid).numpy()
+        lightness = np.log(np.maximum(colours[..., 0], 0.02))
+        steps = np.concatenate([np.abs(np.diff(lightness, axis=axis)).ravel() for axis in (0, 1)])
+        return bool(np.quantile(steps, 0.9) < _SLOW_CHANGE and colours[..., 1:].std((0, 1)).max() < _ONE_HUE)
 
     def region(self, part: int, evidence: Map, *, slack: float, most: float, scattered: bool = False) -> Mask:
         """The part's cells, and neighbours whose score for it is within `slack` of their best.
@@ -121,12 +132,14 @@ class Scene:
         mask = np.zeros(self.size, bool)
         box = window(closeness > 0.02, self.cell // 2)
         near, bins = closeness[box], self.bins[box]
-        vote = self._likeness(bins, colour_density(bins, near**2), colour_density(bins[near < 0.08])) - 0.5
-        inside = (np.minimum(1.3 * near, 1) + _COLOUR_VOTE * vote > _LEVEL) & (near > 0.02)
-        # A cell's worth of background comes along with a thin part, such as a spout.
-        if self.layout.subject[cells].mean() > _ON_SUBJECT:
-            cut_out = inside & (self.like_subject(box) > _UNLIKE_SUBJECT)
-            inside = cut_out if cut_out.sum() > 0.3 * inside.sum() else inside
+        weights, on_subject = near**2, np.ones_like(near, bool)
+        # A cell's worth of background comes along with a thin part, such as a spout or a beak.
+        if self.layout.subject[cells].mean() > _ON_SUBJECT and np.minimum(*self._subject_colours).sum() < _ALIKE:
+            like_subject = self.like_subject(box) > _UNLIKE_SUBJECT
+            if like_subject[near > 0.35].sum() > _LEAST_SUBJECT * (near > 0.35).sum():
+                weights, on_subject = weights * like_subject, like_subject
+        vote = self._likeness(bins, colour_density(bins, weights), colour_density(bins[near < 0.08])) - 0.5
+        inside = (np.minimum(1.3 * near, 1) + _COLOUR_VOTE * vote > _LEVEL) & (near > 0.02) & on_subject
         smooth = ndimage.uniform_filter(inside.astype(np.float32), self.pixels(0.45)) > 0.45
         mask[box] = self._without_specks(smooth if smooth.any() else near >= near.max() / 2)
         return mask
@@ -137,4 +150,4 @@ class Scene:
         sizes = np.bincount(pieces.ravel())
         mask = mask & (sizes >= min(sizes[1:].max() / 4, self.cell**2))[pieces]
         gaps, _ = ndimage.label(~mask)
-        return np.asarray(mask | (np.bincount(gaps.ravel()) < self.cell**2 / 2)[gaps])
+        return np.asarray(mask | (np.bincount(gaps.ravel()) < self.cell**2)[gaps])
