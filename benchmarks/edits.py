@@ -1,6 +1,8 @@
 """Parts and their edits, judged by the model as timm itself loads it."""
 
+import math
 import multiprocessing
+import sys
 from concurrent.futures import ProcessPoolExecutor
 from statistics import fmean, median
 
@@ -10,9 +12,11 @@ import timm
 import torch
 from common import DATA, MODELS, WORK, gallery_for, markdown, plain_model
 from edit_truth import defect_of, keypoints_in
+from PIL import Image
 
 import ratherthan
 from ratherthan.data.alterations import alter, parse_alteration
+from ratherthan.data.outlines import outlined
 from ratherthan.evaluation.control import control
 
 TUNED_ON = ("blackbirds", "woodpeckers", "orioles", "cats", "tiles", "teapots")
@@ -23,7 +27,7 @@ OTHERS = {
     "1,000 classes, ResNet-50": [("ResNet-50", None)],
     "auklets, coffee and shirts, ConvNeXt-T": [("ConvNeXt-T", data) for data in ("auklets", "coffee", "shirts")],
 }
-QUERIES, WITH_RIVALS = 16, 6
+QUERIES, WITH_RIVALS = 16, 4
 RIVALS = ("random regions", "best squares", "cell swaps, same area", "cell swaps")
 
 
@@ -101,14 +105,25 @@ def judge(gallery, model, index, *, rivals):
 def measure(case):
     torch.set_num_threads(1)
     gallery, model = open_case(*case)
-    indices, rows = queries(gallery.store, QUERIES), []
-    for place, index in enumerate(indices):
-        row = judge(gallery, model, index, rivals=place < WITH_RIVALS and case[0] in MAIN_MODELS)
-        row.pop("why").save(WORK / "edits" / f"{case[0]}-{case[1]}-{index}.png") if case[0] == MAIN_MODELS[
-            0
-        ] and place < 4 else None
-        rows.append({key: value for key, value in row.items() if key != "why"})
+    with_rivals = WITH_RIVALS if case[0] in MAIN_MODELS and case[1] in (*TUNED_ON, *HELD_OUT) else 0
+    indices = queries(gallery.store, QUERIES)
+    rows = [judge(gallery, model, index, rivals=place < with_rivals) for place, index in enumerate(indices)]
+    contact_sheet([row.pop("why") for row in rows]).save(WORK / f"edits-{case[0]}-{case[1]}.jpg")
+    print(*line(case, [rows]), file=sys.stderr, flush=True)
     return rows
+
+
+def contact_sheet(explanations, side=168):
+    """Each photo beside its edited one, to be looked at."""
+    sheet = Image.new("RGB", (8 * side, side * math.ceil(len(explanations) / 4)))
+    for place, why in enumerate(explanations):
+        ids = None if why.proof == "photo" else []
+        edited = why.edited_picture(ids).resize((2 * side, 2 * side))
+        for edit in why.edits(ids):
+            edited = outlined(edited, edit.mask, "deepskyblue" if edit.source else "orange")
+        for column, picture in enumerate((why.edited_picture([]), edited)):
+            sheet.paste(picture.resize((side, side)), ((place % 4 * 2 + column) * side, place // 4 * side))
+    return sheet
 
 
 def values(rows, key):
@@ -126,7 +141,7 @@ def counted(rows, key):
 def line(name, cases):
     rows = [row for case in cases for row in case]
     worst = min(fmean(values(case, "flips")) for case in cases)
-    length, area = (median(values(rows, key)) for key in ("length", "area"))
+    length, area = (median(values(rows, key) or [0]) for key in ("length", "area"))
     flips = [f"{fmean(values(rows, 'flips')):.1%}", f"{worst:.0%}", f"{fmean(values(rows, 'verified')):.1%}"]
     return [name, len(rows), *flips, f"{length:g}", f"{area:.0%}", share(rows, "control"), share(rows, "holds")]
 

@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
+from cachetools import LRUCache
 from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
@@ -41,8 +42,8 @@ class Example:
 
 
 # A basis belongs to one committed version of a gallery, so what is remembered about it cannot go stale.
-_shortlists: WeakKeyDictionary[Basis, dict[tuple[int, Among], Tensor]] = WeakKeyDictionary()
-_examples: WeakKeyDictionary[Basis, dict[tuple[int, int, Among], list[Example]]] = WeakKeyDictionary()
+_shortlists: WeakKeyDictionary[Basis, LRUCache[tuple[int, Among], Tensor]] = WeakKeyDictionary()
+_examples: WeakKeyDictionary[Basis, LRUCache[tuple[int, int, Among], list[Example]]] = WeakKeyDictionary()
 
 
 def _most_relevant(basis: Basis, depth: int, among: Among = frozenset()) -> Tensor:
@@ -62,7 +63,7 @@ def _most_relevant(basis: Basis, depth: int, among: Among = frozenset()) -> Tens
 
 def _shortlist(basis: Basis, id: int, depth: int, among: Among) -> list[int]:
     # Reading the gallery is what takes time, so one pass serves every concept.
-    known = _shortlists.setdefault(basis, {})
+    known = _shortlists.setdefault(basis, LRUCache(16))
     if (depth, among) not in known:
         known[depth, among] = _most_relevant(basis, depth, among)
     return known[depth, among][id - basis.first].tolist()
@@ -128,12 +129,11 @@ def find_examples(basis: Basis, ids: Iterable[int], count: int = 6, among: Itera
     """For each concept, up to `count` places where it matters most, each in another picture."""
     if count < 1:
         raise RatherthanError("Ask for 1 example or more.")
-    known, classes = _examples.setdefault(basis, {}), frozenset(among)
+    known, classes = _examples.setdefault(basis, LRUCache(256)), frozenset(among)
     keys = [(id, count, classes) for id in basis.ids(ids)]
-    for key in keys:
-        if key not in known:
-            known[key] = _find(basis, *key)
-    return [list(known[key]) for key in keys]
+    found = {key: known[key] if key in known else _find(basis, *key) for key in keys}
+    known.update(found)
+    return [list(found[key]) for key in keys]
 
 
 def crop(store: Store, example: Example) -> Image.Image:

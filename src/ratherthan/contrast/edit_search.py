@@ -5,13 +5,14 @@ rough forecasts, and learns from each edited photo that the model is shown. The 
 the best chance of flipping the decision for the least cost. Only real passes decide.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr
 
-from ratherthan.concepts.parts.candidates import Candidate
+from ratherthan.concepts.parts.candidates import Candidate, Donor
 from ratherthan.concepts.parts.editor import Editor
 from ratherthan.concepts.parts.edits import edited_area
 from ratherthan.models.decision import Decision
@@ -27,7 +28,11 @@ _BATCH, _ENOUGH, _MOST = 3, 18, 54
 _WORTH_A_PASS = 0.002
 # A list costs its area, and for each edit this much more, and for a paste that fits worse or is not from the near miss.
 _PER_EDIT, _PER_EDIT_BEYOND_THREE, _PER_MISFIT, _PER_OTHER_DONOR = 0.03, 0.04, 0.15, 0.02
-_WORST_COST = 1.1
+# Erasing a part that the foil has as well says little about what sets the two apart.
+_PER_SHARED_PART = 0.06
+# A list that flips narrowly is preferred to one that is stable, if it costs this much less.
+_MOST_FOR_STABILITY = 0.2
+_WORST_COST = 1.2
 # Two pastes may overlap by this share of the smaller, and an erasure and another edit by that.
 _OVERLAP, _ERASED_OVERLAP = 0.35, 0.7
 # How far, as a share of the gap, two edits together stray from their sum.
@@ -60,7 +65,9 @@ class _Belief:
         spread = 0.45 * (self.mean + 0.3 * np.sqrt(areas))
         # The forecasts of all erasures, or of all pastes, may be off by a common factor.
         same_kind = (donors[:, None] < 0) == (donors < 0)
-        self.covariance: Values = (np.outer(self.mean, self.mean) * (0.5 + same_kind) + np.outer(spread, spread) * alike) / 4
+        self.covariance: Values = (
+            np.outer(self.mean, self.mean) * (0.5 + same_kind) + np.outer(spread, spread) * alike
+        ) / 4
         self._hidden = (overlaps - np.diag(overlaps.diagonal())) / overlaps.diagonal() / 2
 
     def weights(self, lists: Lists) -> Values:
@@ -99,6 +106,19 @@ class _Belief:
         return bets
 
 
+def _prices(candidates: list[Candidate], donors: Sequence[Donor]) -> Values:
+    """What each edit costs beside its area."""
+    best_fit = max((one.placement.fit for one in candidates if one.placement), default=0)
+
+    def price(one: Candidate) -> float:
+        if one.donor and one.placement:
+            return _PER_MISFIT * (best_fit - one.placement.fit) + _PER_OTHER_DONOR * (one.donor.rank > 0)
+        theirs = np.mean([donor.layout.sizes[one.part] for donor in donors])
+        return _PER_SHARED_PART * min(1.0, float(theirs / one.query.layout.sizes[one.part]))
+
+    return np.array([_PER_EDIT + price(one) for one in candidates])
+
+
 class _Search:
     """A list is a row of booleans over the candidates. Effects are shares of the gap."""
 
@@ -106,6 +126,8 @@ class _Search:
         self.editor, self.candidates, self.decision, self.longest = editor, candidates, decision, longest
         self.lag = float(decision.lag(editor.run([()])[0, 0]))
         self.gap = self.lag + editor.lead
+        # The floor covers the rounding by which another run of the model may differ.
+        self.flip = self.lag / self.gap + 1e-3
         landings = np.stack([one.landing.ravel() for one in candidates]).astype(np.float64)
         sizes, parts = landings.sum(1), np.array([one.part for one in candidates])
         overlaps = np.sqrt(landings) @ np.sqrt(landings).T
@@ -114,15 +136,7 @@ class _Search:
         self.compatible = (overlaps < allowed * np.minimum(sizes[:, None], sizes)) & (parts[:, None] != parts)
         # Until an edit is drawn, its area is that of its cells with a rim.
         self.areas = (sizes + 1.5 * np.sqrt(sizes)) / landings.shape[1]
-        best_fit = max((one.placement.fit for one in candidates if one.placement), default=0)
-        self.prices = _PER_EDIT + np.array(
-            [
-                _PER_MISFIT * (best_fit - one.placement.fit) + _PER_OTHER_DONOR * (one.donor.rank > 0)
-                if one.donor and one.placement
-                else 0
-                for one in candidates
-            ]
-        )
+        self.prices = _prices(candidates, editor.proposer.donors)
         self.belief = _Belief(candidates, self.areas, overlaps)
         self.singles = np.eye(len(candidates), dtype=bool)
         first, second = np.nonzero(np.triu(self.compatible))
@@ -207,29 +221,39 @@ class _Search:
         )
 
 
-def choose(editor: Editor, decision: Decision, longest: int, views: int) -> EditChoice | None:
-    """At most `longest` edits on which the foil wins, if there are any. They are also tried in that many `views`."""
-    if not (candidates := editor.proposer.promising()):
-        return None
-    search = _Search(editor, candidates, decision, longest)
-    # The floor covers the rounding by which another run of the model may differ.
-    flip = search.lag / search.gap + 1e-3
-    goal, narrow = flip + _SAFETY * editor.lead / search.gap, list[Lists]()
-    while len(narrow) < 2:
+def _stable(search: _Search, views: int) -> Lists | None:
+    """The cheapest list that clears the safety and flips every view. A list that fails in a view raises the goal."""
+    goal, attempts = search.flip + _SAFETY * search.editor.lead / search.gap, 2
+    while attempts:
         is_found = search.cheapest(goal) is not None
         # After a while, any flip is better than none.
-        aim = flip if len(search.tried) >= _MOST / 2 and search.cheapest(flip) is None else goal
+        aim = search.flip if len(search.tried) >= _MOST / 2 and search.cheapest(search.flip) is None else goal
         if len(search.tried) < (_ENOUGH if is_found else _MOST) and search.step(aim):
             continue
         if (best := search.cheapest(goal)) is None:
             break
         if search.each_argues(best) and search.cheapest(goal) is best:
-            worst = float(decision.lag(editor.run([search.members(best)], range(1 + views))).max())
+            worst = float(search.decision.lag(search.editor.run([search.members(best)], range(1 + views))).max())
             if worst < 0:
-                return search.choice(best, stable=True)
-            narrow.append(best)
-            goal = search.effect(best) + worst / search.gap + 0.02
-    while not narrow and (flips := search.reaching(flip)):
-        best = min(flips, key=lambda row: float(search.cost(row)) - search.effect(row))
-        narrow += [best] if search.each_argues(best) else []
-    return search.choice(narrow[-1], stable=False) if narrow else None
+                return best
+            goal, attempts = search.effect(best) + worst / search.gap + 0.02, attempts - 1
+    return None
+
+
+def _narrow(search: _Search, ceiling: float) -> Lists | None:
+    """Of the lists that flip the photo and cost less than that, the one that flips it furthest for its cost."""
+    while flips := [row for row in search.reaching(search.flip) if search.cost(row) < ceiling]:
+        if search.each_argues(best := min(flips, key=lambda row: float(search.cost(row)) - search.effect(row))):
+            return best
+    return None
+
+
+def choose(editor: Editor, decision: Decision, longest: int, views: int) -> EditChoice | None:
+    """At most `longest` edits on which the foil wins, if there are any. They are also tried in that many `views`."""
+    if not (candidates := editor.proposer.promising()):
+        return None
+    search = _Search(editor, candidates, decision, longest)
+    stable = _stable(search, views)
+    narrow = _narrow(search, np.inf if stable is None else float(search.cost(stable)) - _MOST_FOR_STABILITY)
+    best = stable if narrow is None else narrow
+    return None if best is None else search.choice(best, stable=narrow is None)

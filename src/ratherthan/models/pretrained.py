@@ -1,12 +1,17 @@
 """Helper models from the Hugging Face hub, which name concepts or teach where parts are."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+import torch
+from torch import nn
+
 from ratherthan.errors import RatherthanError
 from ratherthan.graph.capture.modules import first_line
+from ratherthan.graph.fast import onednn
 
 T = TypeVar("T")
 
@@ -17,6 +22,30 @@ class UnavailableModel(RatherthanError):
     """A helper model is neither on this machine nor to be had from the hub."""
 
 
+def accelerate(model: nn.Module, device: torch.device) -> None:
+    """Ready a helper model for passes in float32, with each dense layer's weight laid out once."""
+    model.eval().requires_grad_(False).to(device, torch.float32)
+    if device.type == "cpu" and onednn.is_usable():
+        for layer in model.modules():
+            if type(layer) is nn.Linear:
+                layer.weight = nn.Parameter(onednn.pack_linear(layer.weight), requires_grad=False)
+                layer.forward = partial(onednn.linear, weight=layer.weight, bias=layer.bias)  # type: ignore[method-assign]
+
+
+@contextmanager
+def _without_bars() -> Iterator[None]:
+    """transformers draws a bar for a load that takes a moment."""
+    from transformers.utils import logging
+
+    was_enabled = logging.is_progress_bar_enabled()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            logging.enable_progress_bar()
+
+
 def load_pretrained(name: str, role: str, load: Callable[[dict[str, Any]], T]) -> T:
     """`load` gets the options for `from_pretrained`. The hub is asked only if the model is not here yet."""
     from huggingface_hub import get_hf_file_metadata, hf_hub_url
@@ -24,8 +53,9 @@ def load_pretrained(name: str, role: str, load: Callable[[dict[str, Any]], T]) -
     local = {"local_files_only": True, "trust_remote_code": False}
     try:
         if Path(name).is_dir():
-            return load(local)
-        with suppress(OSError, ValueError, TypeError):
+            with _without_bars():
+                return load(local)
+        with suppress(OSError, ValueError, TypeError), _without_bars():
             return load(local)
         # Without a network this fails at once, where a download would try again for minutes.
         get_hf_file_metadata(hf_hub_url(name, "config.json"), timeout=_HUB_SECONDS)

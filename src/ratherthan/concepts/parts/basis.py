@@ -72,11 +72,11 @@ class Parts(Basis):
 
     def presence(self, indices: Indices, ids: Iterable[int] | None = None) -> Tensor:
         members = self.fitted.members(self.cells(indices))[..., [id - self.first for id in self.ids(ids)]]
-        return members.transpose(1, 2).unflatten(2, self.grid)
+        return torch.unflatten(members.transpose(1, 2), 2, self.grid)
 
     def relevance(self, indices: Indices, *, positive: bool = False) -> Tensor:
         cells = self.cells(indices)
-        return (cells.importance[..., None] * self.fitted.members(cells)).mean(1)
+        return torch.mean(cells.importance[..., None] * self.fitted.members(cells), 1)
 
     def prominence(self, indices: Indices) -> Tensor:
         """A good example has a few cells that are close to the part's centre, and matter."""

@@ -64,7 +64,11 @@ def _centres(descriptors: Tensor, weights: Tensor, count: int, seed: int) -> Ten
     """k-means of cells that are drawn by their weight. The weightiest cluster comes first."""
     from scipy.cluster.vq import kmeans2
 
-    drawn = descriptors[torch.multinomial(weights, _CLUSTERED, True, generator=torch.Generator().manual_seed(seed))]
+    drawn = descriptors[
+        torch.multinomial(
+            weights, min(_CLUSTERED, 4 * len(weights)), True, generator=torch.Generator().manual_seed(seed)
+        )
+    ]
     count = min(count, len((drawn @ torch.linspace(1, 2, drawn.shape[1])).unique()))
     # An empty cluster is dropped below.
     with warnings.catch_warnings(action="ignore"):

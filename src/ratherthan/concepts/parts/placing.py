@@ -68,7 +68,7 @@ def _extent(layout: Layout) -> float:
 
 def _matched(layout: Layout) -> Tensor:
     """What is compared `(cells, size)`: a cell's place on the object, and whether it is on the subject at all."""
-    on_subject = torch.from_numpy(layout.subject).flatten().clamp(max=1.2)[:, None] / 0.6 - 1
+    on_subject = torch.from_numpy(layout.subject).flatten().clamp(max=0.6)[:, None] / 0.3 - 1
     place = layout.cells.descriptors[:, PLACE]
     return torch.cat([math.sqrt(1 - _SUBJECT_WEIGHT) * place, math.sqrt(_SUBJECT_WEIGHT) * on_subject], 1)
 
@@ -97,7 +97,7 @@ class Placer:
     def place(self, source: Layout, cells: Mask) -> Placement:
         points, own = _points(self.grid), torch.from_numpy(cells).flatten()
         closeness = (torch.cdist(points[own], points).amin(0).square() / (-2 * _REACH**2)).exp()
-        weights = closeness * (torch.from_numpy(source.subject).flatten() + 0.5).sqrt()
+        weights = closeness * (torch.from_numpy(source.subject).flatten() + 0.2).sqrt()
         chosen = (weights + 10 * own).topk(min(len(own), int(own.sum()) + _MATCHED * 3 // 4)).indices
         chosen = chosen[:: math.ceil(len(chosen) / (_MATCHED * 3 // 2))]
         beyond = torch.where(own[chosen], _PART_OUTSIDE, _OUTSIDE)[:, None]

@@ -17,12 +17,11 @@ _LEVELS = 12
 _AROUND = np.ones((3, 3))
 # A pixel is in a region if its closeness to the region's cells, and this much of its colour's vote, pass the level.
 _COLOUR_VOTE, _LEVEL = 0.9, 0.45
-# A region counts as part of the subject from this importance, and then loses pixels that are this unlike the subject.
-_ON_SUBJECT, _UNLIKE_SUBJECT = 0.8, 0.35
+# A region counts as part of the subject from this mean, and then loses pixels that are this unlike the subject.
+_ON_SUBJECT, _UNLIKE_SUBJECT = 0.2, 0.42
 # That is so unless the two share this much of their colours, or less than this much of the region would be left.
 _ALIKE, _LEAST_SUBJECT = 0.7, 0.2
 _SLOW_CHANGE, _ONE_HUE = 0.22, 0.01
-_SHARPNESS = 10.0
 
 
 @lru_cache(maxsize=8)
@@ -58,10 +57,27 @@ class Layout:
         self.sizes: NDArray[np.intp] = np.bincount(self.parts.ravel(), minlength=len(fitted.centres))
 
     @cached_property
+    def _figure_and_ground(self) -> tuple[Map, Map]:
+        """The ground is what looks like the frame's unimportant edge, and the subject is the rest that matters."""
+        place, colour = (self.cells.descriptors[:, which] for which in (PLACE, COLOUR))
+        alike = (6 * place @ place.T - 8 * torch.cdist(colour, colour).square()).softmax(1)
+        importance = alike @ self.cells.importance
+        edge = torch.ones(self.grid)
+        edge[1:-1, 1:-1] = 0
+        seeds = edge.flatten() / (1 + importance**2)
+        ground = alike @ (alike @ seeds)
+        ground = (ground * seeds.sum() / (ground @ seeds)).clamp(max=1)
+        figure = ((1 - ground) ** 3 + 1e-3) * (importance.clamp(max=1) + 0.3)
+        return (figure / figure.max()).view(self.grid).numpy(), (ground / (1 + importance**2)).view(self.grid).numpy()
+
+    @property
     def subject(self) -> Map:
-        """The importance of each cell and of those like it, which follows the subject's outline more closely."""
-        place = self.cells.descriptors[:, PLACE]
-        return ((_SHARPNESS * place @ place.T).softmax(1) @ self.cells.importance).view(self.grid).numpy()
+        """From 0 to 1, how surely each cell is on the subject of the photo."""
+        return self._figure_and_ground[0]
+
+    @property
+    def ground(self) -> Map:
+        return self._figure_and_ground[1]
 
     @cached_property
     def is_one_surface(self) -> bool:
@@ -118,9 +134,8 @@ class Scene:
 
     @cached_property
     def _subject_colours(self) -> tuple[Map, Map]:
-        importance = self.enlarged(self.layout.subject)[::2, ::2]
-        behind, bins = importance <= np.quantile(self.layout.subject, 0.35), self.bins[::2, ::2]
-        return colour_density(bins, importance**2), colour_density(bins[behind])
+        subject, ground = (self.enlarged(cells)[::2, ::2] for cells in (self.layout.subject, self.layout.ground))
+        return colour_density(self.bins[::2, ::2], subject**3), colour_density(self.bins[::2, ::2], ground)
 
     def like_subject(self, box: tuple[slice, slice]) -> Map:
         """From 0 for a pixel with the background's colour, to 1 for one with the subject's."""

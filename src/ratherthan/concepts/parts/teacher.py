@@ -8,10 +8,9 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
-from ratherthan.concepts.naming.acceleration import tune
 from ratherthan.data.batches import chunks
 from ratherthan.data.preprocessing import Preprocessing
-from ratherthan.models.pretrained import load_pretrained
+from ratherthan.models.pretrained import accelerate, load_pretrained
 from ratherthan.store.cells import resized
 from ratherthan.terminal import progress
 
@@ -26,13 +25,14 @@ def teacher_features(pictures: Sequence[Image.Image], grid: tuple[int, int], dev
     from transformers import AutoModel
 
     model = load_pretrained(TEACHER, "teacher", lambda options: AutoModel.from_pretrained(TEACHER, **options))
-    dtype, patch = tune(model, device), model.config.patch_size
+    accelerate(model, device)
+    patch = model.config.patch_size
     patches = grid[0] + 2, grid[1] + 2
     found = []
     with progress("Learning what parts are", len(pictures)) as advance:
         for batch in chunks(pictures, 8):
             rgb = np.stack([np.asarray(picture.resize((patch * patches[1], patch * patches[0]))) for picture in batch])
             inputs = Preprocessing().normalise(torch.from_numpy(rgb).permute(0, 3, 1, 2) / 255)
-            found.append(resized(model(inputs.to(device, dtype)).last_hidden_state.float().cpu(), patches, grid))
+            found.append(resized(model(inputs.to(device)).last_hidden_state.cpu(), patches, grid))
             advance(len(batch))
     return functional.normalize(torch.cat(found), dim=-1)
