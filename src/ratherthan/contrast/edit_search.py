@@ -21,9 +21,10 @@ LONGEST = 5
 # Pasting everything always flips, and explains nothing.
 LARGEST_AREA = 0.7
 # The foil has to win by this share of its usual lead, or the flip would not survive a small change to the photo.
-_SAFETY = 0.2
-# Photos that are shown at once, before settling for the best list so far, and before giving up.
-_BATCH, _ENOUGH, _MOST = 3, 18, 54
+# So many lists are tried in the views.
+_SAFETY, _ATTEMPTS = 0.3, 3
+# Photos that are shown at once, before settling for a clear flip or for a narrow one, and before giving up.
+_BATCH, _ENOUGH, _ENOUGH_IF_NARROW, _MOST = 3, 18, 42, 72
 # Once there is a list that flips, another is tried only if it is expected to save this much of the cost.
 _WORTH_A_PASS = 0.002
 # A list costs its area, and for each edit this much more, and for a paste that fits worse or is not from the near miss.
@@ -31,7 +32,7 @@ _PER_EDIT, _PER_EDIT_BEYOND_THREE, _PER_MISFIT, _PER_OTHER_DONOR = 0.03, 0.04, 0
 # Erasing a part that the foil has as well says little about what sets the two apart.
 _PER_SHARED_PART = 0.06
 # A list that flips narrowly is preferred to one that is stable, if it costs this much less.
-_MOST_FOR_STABILITY = 0.2
+_MOST_FOR_STABILITY = 0.3
 _WORST_COST = 1.2
 # Two pastes may overlap by this share of the smaller, and an erasure and another edit by that.
 _OVERLAP, _ERASED_OVERLAP = 0.35, 0.7
@@ -223,12 +224,13 @@ class _Search:
 
 def _stable(search: _Search, views: int) -> Lists | None:
     """The cheapest list that clears the safety and flips every view. A list that fails in a view raises the goal."""
-    goal, attempts = search.flip + _SAFETY * search.editor.lead / search.gap, 2
+    goal, attempts = search.flip + _SAFETY * search.editor.lead / search.gap, _ATTEMPTS
     while attempts:
-        is_found = search.cheapest(goal) is not None
+        flips = search.cheapest(search.flip) is not None
+        limit = _MOST if not flips else _ENOUGH_IF_NARROW if search.cheapest(goal) is None else _ENOUGH
         # After a while, any flip is better than none.
-        aim = search.flip if len(search.tried) >= _MOST / 2 and search.cheapest(search.flip) is None else goal
-        if len(search.tried) < (_ENOUGH if is_found else _MOST) and search.step(aim):
+        aim = goal if flips or len(search.tried) < _MOST / 3 else search.flip
+        if len(search.tried) < limit and search.step(aim):
             continue
         if (best := search.cheapest(goal)) is None:
             break
