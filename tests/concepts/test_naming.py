@@ -1,4 +1,4 @@
-import math
+import json
 import shlex
 from collections import Counter
 
@@ -6,26 +6,22 @@ import huggingface_hub
 import pytest
 import torch
 import transformers
-from hypothesis import given
-from hypothesis import strategies as st
+from safetensors import safe_open
 from small import drawings
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from torch.nn import functional
 
 import ratherthan
 from ratherthan.cli import run_command
-from ratherthan.concepts.examples import Example
 from ratherthan.concepts.names import Name
-from ratherthan.concepts.naming import embeddings as sights
-from ratherthan.concepts.naming import namer as naming
-from ratherthan.concepts.naming import scoring as choosing
-from ratherthan.concepts.naming.encoder import Encoder
-from ratherthan.concepts.naming.scoring import background, best_name, if_confident, without_classes
-from ratherthan.concepts.naming.vocabulary import Term, built_in_terms, families, read_vocabulary
+from ratherthan.concepts.naming import namer, survey
+from ratherthan.concepts.naming.choosing import Chooser
+from ratherthan.concepts.naming.encoder import SHIPPED, Encoder
+from ratherthan.concepts.naming.survey import Sighting
+from ratherthan.concepts.naming.vocabulary import Term, built_in_prompts, built_in_terms, families, read_vocabulary
 from ratherthan.errors import RatherthanError
 
 CPU = torch.device("cpu")
-PARTS = [Term(text, "a", "parts") for text in ("spout", "handle", "lid")]
 
 
 def save_tiny(folder, family):
@@ -66,25 +62,32 @@ def _own_cache_and_no_hub(tmp_path, monkeypatch):
 
 @pytest.fixture
 def work(monkeypatch):
-    """Counts the models loaded and the concepts looked at, and shows every name."""
+    """Counts the models loaded and the passes over the sample."""
     counts = Counter()
-    for module, name in ((naming, "Encoder"), (sights, "_look")):
+    for module, name in ((namer, "Encoder"), (survey, "_embedded")):
 
         def counted(*args, name=name, original=getattr(module, name)):  # noqa: B008
             counts[name] += 1
             return original(*args)
 
         monkeypatch.setattr(module, name, counted)
-    monkeypatch.setattr(choosing, "LEAST_CONFIDENCE", 0)
     return counts
 
 
-def test_the_vocabulary_is_large_and_of_every_kind():
+def test_the_vocabulary_is_large_and_each_family_is_whole():
     kinds = Counter(term.kind for term in built_in_terms().values())
-    assert set(kinds) == {"parts", "shapes", "materials", "patterns", "colours", "backgrounds", "artefacts"}
-    assert kinds.total() >= 1000
-    in_families = {term for family in families() for term in family.parts}
-    assert in_families == {term for term in built_in_terms().values() if term.kind == "parts"}
+    assert set(kinds) == {"parts", "patterns", "backgrounds", "artefacts"}
+    assert kinds.total() >= 900
+    for family in families():
+        assert "general" in family.parts[0].tags
+        assert {term.within for term in family.parts} - {None} <= {term.text for term in family.parts}
+
+
+def test_the_package_ships_an_embedding_of_every_built_in_prompt():
+    with safe_open(SHIPPED, "pt") as file:
+        keys, embeddings = json.loads(file.metadata()["ratherthan"])["keys"], file.get_tensor("embeddings")
+    assert keys == [*map(json.dumps, built_in_prompts())]
+    assert embeddings.shape == (len(keys), 768)
 
 
 def test_a_vocabulary_file_gives_terms_with_their_articles(tmp_path):
@@ -103,151 +106,115 @@ def test_a_bad_vocabulary_file_is_refused(tmp_path, content, cause):
         read_vocabulary(tmp_path / "v.txt")
 
 
-def test_a_class_name_is_no_term():
-    kept = {term.text for term in without_classes(built_in_terms().values(), ["LongSleeve", "Red", "dish, plates"])}
-    assert set(built_in_terms()) - kept == {"long sleeves", "red colour", "plate"}
-
-
-def test_confidence_is_the_share_of_belief_beside_no_name_at_all():
-    name = best_name(PARTS, torch.tensor([[0.0, 1.0, 2.0], [0.0, 1.0, 1.0]]))
-    assert name == Name("lid", "a", pytest.approx(math.exp(1.5) / (2 + math.e + math.exp(1.5)), abs=1e-3))
-    assert if_confident(name) == name
-    assert if_confident(best_name(PARTS, torch.zeros(6, 3))) is None
-    assert if_confident(best_name(PARTS, torch.tensor([[-9.0, -9, -2]]))) is None
-    assert best_name([*PARTS, PARTS[1]], torch.zeros(6, 4)) == Name("handle", "a", 0.4)
-
-
-def test_crops_that_split_between_two_parts_name_both():
-    scores = torch.tensor([[4.0, 0, 1]] * 4 + [[0, 4.0, 1]] * 2)
-    assert if_confident(best_name(PARTS, scores, in_two_places=True)).text == "spout and handle"
-    assert best_name(PARTS, scores).text == "spout"
-    assert best_name(PARTS, torch.cat([scores[:1], scores[:5]]), in_two_places=True).text == "spout"
-    assert best_name([Term(term.text, "", "colours") for term in PARTS], scores, in_two_places=True).text == "spout"
-
-
-@given(st.integers(0, 999), st.permutations(range(3)))
-def test_a_name_does_not_depend_on_the_order_of_terms(seed, order):
-    scores = 2 * torch.randn(6, 3, generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
-    name = best_name(PARTS, scores, in_two_places=True)
-    assert best_name([PARTS[place] for place in order], scores[:, order], in_two_places=True) == name
-    assert 0 <= name.confidence <= 1
-
-
-def test_a_spot_is_a_background_only_if_that_is_clear_and_not_so_everywhere():
-    looks, nothing = [built_in_terms()[text] for text in ("grey backdrop", "porcelain")], torch.zeros(2)
-    assert background(looks, torch.tensor([2.0, 0]), nothing).text == "grey backdrop"
-    assert background(looks, torch.tensor([0.2, 0]), nothing) is None
-    assert background(looks, torch.tensor([0, 2.0]), nothing) is None
-    assert background(looks, torch.tensor([1.0, 0]), torch.tensor([1.0, 0])) is None
-
-
-@pytest.mark.parametrize("bfloat16", [False, True])
 @pytest.mark.parametrize("family", ["Siglip", "CLIP"])
-def test_embeddings_are_those_of_the_unmodified_model(tiny, family, bfloat16, monkeypatch):
-    if bfloat16 and not torch.cpu._is_avx512_bf16_supported():
-        pytest.skip("This processor does not compute in bfloat16.")
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: bfloat16)
-    pictures, texts = [image for image, _ in drawings(1)], ["lid", "narrow neck"]
+def test_embeddings_are_those_of_the_unmodified_model(tiny, family):
+    pictures, texts = [image for image, _ in drawings(1)], ["lid", "long neck"]
     inputs = transformers.AutoProcessor.from_pretrained(tiny[family])(
         text=texts, images=pictures, padding="max_length", max_length=12, return_tensors="pt"
     )
     exact, encoder = transformers.AutoModel.from_pretrained(tiny[family])(**inputs), Encoder(tiny[family], CPU)
-    tolerance = 0.03 if bfloat16 else 1e-5
-    assert torch.allclose(encoder.images(pictures), exact.image_embeds, atol=tolerance)
-    assert torch.allclose(encoder.texts(texts), exact.text_embeds, atol=tolerance)
+    wholes, _ = encoder.regions(pictures, torch.ones(2, 1, 16))
+    assert torch.allclose(wholes, exact.image_embeds, atol=0.02)
+    assert torch.allclose(encoder.texts([(text,) for text in texts]) / encoder.scale, exact.text_embeds, atol=1e-3)
 
 
-def test_focus_steers_each_picture_on_its_own(tiny):
-    encoder, picture = Encoder(tiny["Siglip"], CPU), drawings(1)[0][0]
-    corner = functional.pad(torch.ones(12, 12), (0, 36, 0, 36))
-    seen, (plain,) = encoder.focused([picture] * 2, [torch.ones(48, 48), corner]), encoder.images([picture])
-    assert (seen.plain - plain).norm() < 0.02
-    assert (seen.steered[0] - plain).norm() < 0.02 < 0.1 < (seen.steered[1] - plain).norm()
-
-
-def test_a_spot_is_the_mean_of_its_patches_whatever_the_model_attends_to(tiny, monkeypatch):
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
-    picture, vision = drawings(1)[0][0], transformers.AutoModel.from_pretrained(tiny["Siglip"]).vision_model
+def test_a_region_is_what_the_models_own_head_makes_of_its_mean_patch(tiny):
+    picture = drawings(1)[0][0].resize((32, 32))
+    vision = transformers.AutoModel.from_pretrained(tiny["Siglip"]).vision_model
     pixels = transformers.AutoImageProcessor.from_pretrained(tiny["Siglip"])(picture, return_tensors="pt")
     top_row = vision(**pixels).last_hidden_state[:, :4].mean(1, keepdim=True)
-    seen = Encoder(tiny["Siglip"], CPU).focused([picture], [functional.pad(torch.ones(1, 4), (0, 0, 0, 3))], alone=True)
-    assert torch.allclose(seen.steered, functional.normalize(vision.head(top_row)), atol=1e-4)
+    _, regions = Encoder(tiny["Siglip"], CPU).regions([picture], functional.pad(torch.ones(1, 1, 4), (0, 12)))
+    assert torch.allclose(regions[0], functional.normalize(vision.head(top_row)), atol=1e-4)
 
 
 def test_texts_are_embedded_once_for_each_model_and_a_broken_cache_is_rebuilt(tiny):
-    first, again = Encoder(tiny["Siglip"], CPU), Encoder(tiny["Siglip"], CPU)
-    expected, again.model = first.texts(["lid", "spout"]), None
-    assert torch.equal(again.texts(["spout", "lid"]), expected.flip(0))
+    first, again, prompts = Encoder(tiny["Siglip"], CPU), Encoder(tiny["Siglip"], CPU), [("lid",), ("spout", "rim")]
+    expected, again.model = first.texts(prompts), None
+    assert torch.equal(again.texts(prompts[::-1]), expected.flip(0))
     assert Encoder(tiny["CLIP"], CPU).cache != first.cache
     first.cache.write_bytes(b"broken")
-    assert torch.equal(first.texts(["lid", "spout"]), expected)
+    assert torch.equal(Encoder(tiny["Siglip"], CPU).texts(prompts), expected)
 
 
 class Matching:
-    """A naming model with one axis for each of a few words. Whole images show a jug."""
+    """A naming model with one axis for each of a few phrases."""
 
-    scale, words = 8, ("photo of a jug", "porcelain", "spout", "plaid", "beak", "ogee")
+    phrases = (
+        "photo of a bottle",
+        "photo of a bird",
+        " spout ",
+        " beak ",
+        " face ",
+        " eye ",
+        "ogee",
+        "of snow",
+        "floral",
+    )
 
-    def texts(self, texts, _):
-        return torch.tensor([[float(word in text) for word in self.words] for text in texts])
+    def texts(self, lists):
+        return 8 * torch.tensor([[float(phrase in f"{some[0]} ") for phrase in self.phrases] for some in lists])
 
-    def images(self, pictures):
-        return torch.eye(len(self.words))[[0] * len(pictures)]
+    def vector(self, amounts):
+        return torch.tensor([float(amounts.get(phrase.split()[-1], 0)) for phrase in self.phrases])
 
-    def names(self, store, shown, own=()):
-        """For concepts whose crops show those words, and all of them porcelain."""
-        crops = torch.tensor([[(word == "porcelain") / 2 + one.get(word, 0) for word in self.words] for one in shown])
-        seen = [sights.Sight(crop.expand(6, -1), crop, 0) for crop in crops]
-        names = map(naming.Namer(store, self, seen, sights.usual_sight(seen), own).name, seen)
-        return [name and name.text for name in map(if_confident, names)]
+    def describe(self, subject, shown, own=(), *, texture=0.1, on_subject=1.0, height=0.6):
+        seen = Sighting(self.vector(shown), self.vector({subject: 1}), {}, texture, on_subject, height)
+        return Chooser(self, self.vector({}), own).describe(seen)
 
-
-def test_the_term_that_matches_the_crops_wins_over_the_domain_word(gallery):
-    assert Matching().names(gallery.store, [{"spout": 0.5}, {"plaid": 0.5}, {}]) == ["spout", "plaid", None]
-
-
-def test_a_part_must_suit_the_whole_object_unless_it_is_the_users_word(gallery):
-    shown, own = [{"beak": 0.9, "spout": 0.5}, {"ogee": 0.5}, {}, {}], [Term(t, "a", "own") for t in ("beak", "ogee")]
-    assert Matching().names(gallery.store, shown)[:2] == ["spout", None]
-    assert Matching().names(gallery.store, shown, own)[:2] == ["beak", "ogee"]
-
-
-def test_a_users_copy_of_a_built_in_part_adds_to_it(gallery):
-    own = Term("spout", "a", "own")
-    assert {own, PARTS[0]} <= set(naming.candidate_terms(gallery.store, [own]))
-    assert best_name([*PARTS, own], torch.zeros(6, 4)) == Name("spout", "a", 0.4)
+    def noun(self, *args, **options):
+        noun = self.describe(*args, **options).noun
+        return noun and noun.text
 
 
-def test_two_places_are_two_spots_on_a_blank_map():
-    one, examples = torch.zeros(1, 56, 56), [Example(0, (0, 0, 22, 22))]
-    one[:, 5:12, 5:12] = 1
-    found = [sights._in_two_places(maps, examples) for maps in (one, one + one.flip(2), one + 2)]
-    assert found == [False, True, False]
+def test_a_part_must_suit_the_whole_object_unless_it_is_the_users_word():
+    assert Matching().noun("bottle", {"beak": 0.9, "spout": 0.5}) == "spout"
+    assert Matching().noun("bird", {"beak": 0.9, "spout": 0.5}) == "beak"
+    assert Matching().noun("bottle", {"ogee": 0.5}, [Term("ogee", "an", "own")]) == "ogee"
+
+
+def test_what_is_unsure_gets_a_wider_word_and_an_unknown_subject_none():
+    assert Matching().noun("bird", {"beak": 0.3, "face": 0.3, "eye": 0.3}) == "head"
+    assert Matching().noun("bird", {}) == "plumage"
+    assert Matching().noun("unknown", {"beak": 0.5}) is None
+
+
+def test_a_featureless_region_is_told_by_its_height():
+    assert [Matching().noun("bird", {}, texture=0.01, height=height) for height in (0.4, -0.9)] == ["breast", "belly"]
+
+
+def test_scenery_is_named_if_it_is_clear_and_else_is_the_background():
+    assert Matching().noun("bird", {"snow": 0.6}, on_subject=0.0) == "snow"
+    assert Matching().noun("bird", {}, on_subject=0.0) == "background"
+    assert Matching().noun("bird", {"snow": 0.6, "beak": 0.5}) == "beak"
+
+
+def test_a_pattern_needs_a_texture():
+    patterns = [Matching().describe("bottle", {"floral": 0.8}, texture=texture).pattern for texture in (0.1, 0.01)]
+    assert patterns == ["floral", None]
 
 
 @pytest.mark.parametrize("family", ["Siglip", "CLIP"])
-def test_indexing_names_once_and_again_for_new_words(tiny, family, work, model_folder, image_folder, tmp_path):
+def test_indexing_names_once_and_new_words_need_no_second_pass(
+    tiny, family, work, model_folder, image_folder, tmp_path
+):
     def index(**options):
         return ratherthan.index(model_folder, image_folder, out=tmp_path / "gallery", **options).concepts
 
     concepts = index(naming_model=tiny[family])
-    assert all(0 <= concept.name.confidence <= 1 for concept in concepts.all()[:4])
+    assert all(0 <= concept.name.confidence <= 1 for concept in concepts.all(kind="parts"))
     concepts.rename(0, "mine")
     assert index().all() == concepts.all()
-    assert work["Encoder"] == 1
-    (tmp_path / "v.txt").write_text("an ogee\nTeapots\n")
+    assert work == {"Encoder": 1, "_embedded": 1}
+    (tmp_path / "v.txt").write_text("an ogee\n")
     assert index(vocabulary=tmp_path / "v.txt")[0].title == "mine"
     index(vocabulary=tmp_path / "v.txt")
-    assert work["Encoder"] == 2
-    terms = naming.candidate_terms(concepts.store, concepts.store.names.recipe().terms)
-    assert {term.text for term in terms} - set(built_in_terms()) == {"ogee"}
+    assert work == {"Encoder": 2, "_embedded": 1}
+    assert concepts.store.names.recipe().terms == (Term("ogee", "an", "own"),)
 
 
-def test_a_few_are_named_without_looking_at_the_rest(tiny, work, own_gallery, capsys):
+def test_a_few_concepts_and_single_channels_are_named_by_the_same_code(tiny, own_gallery, capsys):
     together = own_gallery.concepts.name_automatically(model=tiny["Siglip"])
-    work.clear()
     assert own_gallery.concepts.name_automatically([2])[0].title == together[2].title
-    assert work["_look"] == 1
     assert run_command(["concepts", "name", "--auto", "--channel", "--gallery", str(own_gallery.path)]) == 0
     listed = {int(line.split()[0]) for line in capsys.readouterr().out.splitlines()[1:]}
     explanations = own_gallery.explain_many(range(4), method="paper")
@@ -255,6 +222,29 @@ def test_a_few_are_named_without_looking_at_the_rest(tiny, work, own_gallery, ca
     assert used
     assert {concept.id for concept in used} <= listed
     assert all(own_gallery.concepts.get(concept.id, kind="channels").name for concept in used)
+
+
+@pytest.mark.parametrize("kind", ["parts", "groups"])
+@pytest.mark.parametrize("model", ["Siglip", "absent"])
+def test_no_concept_of_a_named_gallery_is_bare_or_reads_like_another(tiny, own_gallery, kind, model):
+    own_gallery.concepts.name_new(model=tiny.get(model, "nobody/absent"))
+    for why in own_gallery.explain_many([0, 3, 17, 20], concepts=kind):
+        names = [reason.concept.name and reason.concept.name.text for reason in why.contrast.reasons]
+        assert all(names)
+        assert len(set(names)) == len(names)
+
+
+def test_manual_names_and_those_of_an_earlier_release_stay_as_they_are(tiny, own_gallery):
+    store = own_gallery.store
+    store.names.set_automatic(dict.fromkeys(store.groups.channels, Name("dewlap", "a", 0.8)))
+    store.names.set_automatic({}, recipe=own_gallery.concepts._recipe(tiny["Siglip"], None))
+    own_gallery.concepts.name_new()
+    for part in own_gallery.concepts.all(kind="parts"):
+        assert part.description
+        own_gallery.concepts.rename(part.id, f"mine {part.id}")
+    assert {reason.concept.title for reason in own_gallery.explain(0, concepts="groups").contrast.reasons} == {"dewlap"}
+    reasons = own_gallery.explain(0).contrast.reasons
+    assert [reason.concept.title for reason in reasons] == [f"mine {reason.concept.id}" for reason in reasons]
 
 
 def test_without_the_model_indexing_completes_and_says_how_to_name_later(model_folder, image_folder, tmp_path, capsys):

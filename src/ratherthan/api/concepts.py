@@ -8,14 +8,15 @@ from collections.abc import Iterable, Iterator
 
 from PIL import Image
 
-from ratherthan.concepts.basis import Key, Kind
+from ratherthan.concepts.basis import Basis, Key, Kind
 from ratherthan.concepts.examples import crop, find_examples
-from ratherthan.concepts.names import Concept, NamingRecipe
+from ratherthan.concepts.names import Concept, Description, NamingRecipe
 from ratherthan.concepts.naming.namer import name_concepts
 from ratherthan.concepts.naming.vocabulary import read_vocabulary
 from ratherthan.concepts.open_gallery import OpenGallery
 from ratherthan.concepts.spreadsheet import export_names, import_names
 from ratherthan.contrast.paper import ranking
+from ratherthan.errors import RatherthanError
 from ratherthan.models.pretrained import UnavailableModel
 from ratherthan.terminal import note
 
@@ -104,28 +105,48 @@ class Concepts:
         kind: Kind | None = None,
         model: str | None = None,
         vocabulary: str | os.PathLike[str] | None = None,
+        vlm: str | None = None,
+        vlm_model: str | None = None,
     ) -> list[Concept]:
-        """Name these concepts afresh: by default all groups, or the channels that matter most to the paper's method."""
+        """Name these concepts afresh: by default all, or the single channels that matter most to the paper's method.
+
+        With `vlm`, crops of their examples are sent to the model `vlm_model` at that OpenAI-compatible address.
+        """
         self.store.check_current()
-        recipe = self._recipe(model, vocabulary)
         concepts = self.store.concepts(self._telling_channels() if ids is None and kind == "channels" else ids, kind)
-        for basis in self.store.bases(kind):
-            if own := [concept.id for concept in concepts if concept.kind == basis.kind]:
-                name_concepts(self.store, basis.kind, own, recipe)
+        wanted: dict[Basis, list[int]] = {}
+        for concept in concepts:
+            wanted.setdefault(self.store.basis(concept.kind), []).append(concept.id)
+        if vlm or vlm_model:
+            from ratherthan.concepts.naming.vlm import Vlm
+
+            if model or vocabulary:
+                raise RatherthanError("--naming-model and --vocabulary have no effect with --vlm. Leave them out.")
+            Vlm(vlm or "", vlm_model or "").name_concepts(self.store, wanted)
+        elif wanted:
+            name_concepts(self.store, wanted, self._recipe(model, vocabulary))
         return self.store.concepts([concept.id for concept in concepts], kind)
 
     def name_new(self, *, model: str | None = None, vocabulary: str | os.PathLike[str] | None = None) -> None:
-        """Name the groups not yet tried, or all if the model or the vocabulary is new. Offline, say how to."""
+        """Name the concepts not yet tried, or all if the model or the vocabulary is new. Offline, say how to."""
         self.store.check_current()
         names, recipe = self.store.names, self._recipe(model, vocabulary)
-        tried = names.tried() if recipe == names.recipe() else set()
-        for basis in self.store.bases():
-            try:
-                if new := [id for id in basis.ids() if basis.key(id) not in tried]:
-                    name_concepts(self.store, basis.kind, new, recipe)
-            except UnavailableModel as error:
-                command = ["ratherthan", "concepts", "name", "--auto", "--gallery", str(self.store.folder)]
-                for option, value in (("--naming-model", model), ("--vocabulary", vocabulary)):
-                    command += [option, os.fspath(value)] if value else []
-                note(f"{error}\nThe gallery is complete without new names. To name later: {shlex.join(command)}")
-                return
+        tried = names.tried()
+        done = tried if recipe == names.recipe() else set()
+        wanted = {
+            basis: new
+            for basis in self.store.bases()
+            if (new := [id for id in basis.ids() if basis.key(id) not in done])
+        }
+        try:
+            if wanted:
+                name_concepts(self.store, wanted, recipe)
+        except UnavailableModel as error:
+            nameless = {basis.key(id) for basis, ids in wanted.items() for id in ids} - tried
+            names.set_automatic({}, dict.fromkeys(nameless, Description()))
+            command = ["ratherthan", "concepts", "name", "--auto", "--gallery", str(self.store.folder)]
+            for option, value in (("--naming-model", model), ("--vocabulary", vocabulary)):
+                command += [option, os.fspath(value)] if value else []
+            note(
+                f"{error}\nUntil then, concepts are described by colour and place. To name later: {shlex.join(command)}"
+            )

@@ -20,7 +20,7 @@ from ratherthan.concepts.grouping import MOST_CHANNELS, fit_groups
 from ratherthan.concepts.groups import GROUPS, read_groups, write_groups
 from ratherthan.concepts.names import NAMES
 from ratherthan.concepts.naming.vocabulary import read_vocabulary
-from ratherthan.concepts.open_gallery import OpenGallery
+from ratherthan.concepts.open_gallery import EMBEDDINGS, OpenGallery
 from ratherthan.concepts.parts.storing import choose_part_layer, fit_on_listing, fit_on_rows
 from ratherthan.data.batches import check_two_classes
 from ratherthan.data.decode import UnreadableImage
@@ -64,7 +64,7 @@ def _forget_concepts(folder: Path) -> None:
         former = next(path for n in count(1) if not (path := folder / f"former-names-{n}.json").exists())
         (folder / NAMES).rename(former)
         note(f"These are other images, so they get their own concepts. The former names are in {former}.")
-    for name in (GROUPS, PARTS):
+    for name in (GROUPS, PARTS, EMBEDDINGS):
         (folder / name).unlink(missing_ok=True)
 
 

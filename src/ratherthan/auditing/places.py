@@ -41,6 +41,8 @@ def find_place(maps: Tensor) -> Place | None:
 
 def flags(concept: Concept, place: Place | None) -> tuple[Flag, ...]:
     term = built_in_terms().get(concept.name.text) if concept.name else None
+    if concept.description and concept.name and concept.name.confidence is not None:
+        term = concept.description.noun
     found: dict[Flag, bool] = {
         "background": place is not None and place.at_edge >= AT_EDGE,
         "fixed_place": place is not None and place.sameness >= SAMENESS and place.centred < CENTRED,

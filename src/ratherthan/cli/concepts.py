@@ -33,6 +33,10 @@ def register(commands: Commands) -> None:
     )
     name.add_argument("--naming-model", metavar="NAME", help="a SigLIP or CLIP model (default: as last time)")
     name.add_argument("--vocabulary", metavar="FILE", help="more words, one a line (default: as last time)")
+    name.add_argument(
+        "--vlm", metavar="URL", help="send crops to a vision-language model at this OpenAI-compatible address"
+    )
+    name.add_argument("--vlm-model", metavar="NAME", help="that model's name there")
 
     export = add_command(actions, "export", _export, "Write the names as CSV, to be edited in a spreadsheet.")
     export.add_argument("file", nargs="?", metavar="FILE", help="default: standard output")
@@ -75,11 +79,14 @@ def _id(word: str) -> int:
 
 
 def _name(options: argparse.Namespace) -> None:
+    settings = {"model": options.naming_model} | {
+        key: getattr(options, key) for key in ("vocabulary", "vlm", "vlm_model")
+    }
     if options.auto:
-        ids, settings = [*map(_id, options.words)], {"model": options.naming_model, "vocabulary": options.vocabulary}
+        ids = [*map(_id, options.words)]
         _print(open_gallery(options).concepts.name_automatically(ids or None, kind=_kind(options), **settings))
-    elif options.naming_model or options.vocabulary:
-        raise RatherthanError("--naming-model and --vocabulary are for automatic names. Add --auto.")
+    elif any(settings.values()):
+        raise RatherthanError("--naming-model, --vocabulary and --vlm are for automatic names. Add --auto.")
     elif len(options.words) < 2:
         raise RatherthanError("Give an id and a name, such as: 7 spout. Or pass --auto.")
     else:

@@ -1,10 +1,11 @@
 """The names of concepts on disk. A name belongs to a model, a layer and a set of channels or a fitted part."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import astuple, dataclass, field
+from dataclasses import asdict, astuple, dataclass, field
 from pathlib import Path
-from typing import Any
+from types import MappingProxyType
+from typing import Any, Self
 
 from typing_extensions import TypedDict
 
@@ -20,7 +21,7 @@ from ratherthan.store.writing import names_lock
 NAMES = "names.json"
 DEFAULT_MODEL = "google/siglip-base-patch16-224"
 # Beside the concepts' records, whose keys are channel numbers or name a part.
-_RECIPE, _USUAL = "recipe", "usual_crop"
+_RECIPE = "recipe"
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,27 @@ class Name:
     text: str
     article: str = ""
     confidence: float | None = None
+
+
+@dataclass(frozen=True)
+class Description:
+    """What a name is put together from, anew for each image. Without a `noun`, it says only what can be measured.
+
+    `colours` are shares of the concept's pixels. `general` is the word for any part of its subject, such as "fur".
+    """
+
+    noun: Term | None = None
+    confidence: float = 0.0
+    colours: Mapping[str, float] = field(default_factory=dict)
+    pattern: str | None = None
+    general: Term | None = None
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> Self:
+        terms = {
+            key: Term(**term | {"tags": tuple(term["tags"])}) for key in ("noun", "general") if (term := content[key])
+        }
+        return cls(**{**content, **terms})
 
 
 class ConceptJson(TypedDict):
@@ -54,6 +76,7 @@ class Concept:
     spurious: bool = False
     fingerprint: str | None = field(default=None, compare=False, repr=False)
     kind: Kind = "groups"
+    description: Description | None = field(default=None, compare=False, repr=False)
 
     @property
     def title(self) -> str:
@@ -121,11 +144,14 @@ class NameFile:
         for id, basis in bases.items():
             record = records.get(_key(basis.key(id)), {})
             name = Name(*record["automatic"]) if record.get("automatic") else None
+            description = Description.from_json(record["description"]) if "description" in record else None
             if manual := record.get("manual"):
                 term = built_in_terms().get(manual)
                 name = Name(manual, term.article if term else "")
             concepts.append(
-                Concept(id, basis.channels(id), name, record.get("spurious", False), fingerprint, basis.kind)
+                Concept(
+                    id, basis.channels(id), name, record.get("spurious", False), fingerprint, basis.kind, description
+                )
             )
         return concepts
 
@@ -147,15 +173,6 @@ class NameFile:
             content.get("model", DEFAULT_MODEL), tuple(Term(*term) for term in content.get("terms", ()))
         )
 
-    def usual_crop(self, model: str) -> list[float] | None:
-        """That naming model's mean embeddings of the groups' crops, which let a few concepts be named on their own."""
-        found: str | None = self._read()[self.scope].get(_USUAL, {}).get(model)
-        return [*map(float, found.split())] if found else None
-
-    def set_usual_crop(self, model: str, embedding: Sequence[float]) -> None:
-        with self._editing() as records:
-            records[_USUAL] = {model: " ".join(f"{value:.6f}" for value in embedding)}
-
     def set_manual(self, names: Mapping[Key, str | None], seen: Mapping[Key, str] | None = None) -> None:
         """Set all of them or none. An empty name takes the manual one away.
 
@@ -172,13 +189,20 @@ class NameFile:
                     )
                 record["manual"] = name
 
-    def set_automatic(self, names: Mapping[Key, Name | None], recipe: NamingRecipe | None = None) -> None:
-        """None records that the name was withheld."""
+    def set_automatic(
+        self,
+        names: Mapping[Key, Name | None],
+        descriptions: Mapping[Key, Description] = MappingProxyType({}),
+        recipe: NamingRecipe | None = None,
+    ) -> None:
+        """None records that there is no name to be had."""
         with self._editing() as records:
+            for key, description in descriptions.items():
+                records.setdefault(_key(key), {})["description"] = asdict(description)
             for key, name in names.items():
                 records.setdefault(_key(key), {})["automatic"] = name and astuple(name)
             if recipe:
-                records[_RECIPE] = {"model": recipe.model, "terms": [*map(astuple, recipe.terms)]}
+                records[_RECIPE] = {"model": recipe.model, "terms": [astuple(term)[:3] for term in recipe.terms]}
 
     def set_spurious(self, marks: Mapping[Key, bool]) -> None:
         with self._editing() as records:

@@ -16,6 +16,9 @@ from ratherthan.concepts.parts.basis import Parts
 from ratherthan.errors import Outdated, RatherthanError
 from ratherthan.store.gallery import Store
 
+# How the naming model sees the concepts.
+EMBEDDINGS = "embeddings.safetensors"
+
 
 class OpenGallery(Store):
     """The concepts are those of the moment of opening. `fingerprint` stands for them, or is None if there are none."""

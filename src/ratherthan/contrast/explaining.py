@@ -11,6 +11,7 @@ from ratherthan.concepts.open_gallery import OpenGallery
 from ratherthan.concepts.parts.edits import edited_area
 from ratherthan.concepts.swaps import Swaps
 from ratherthan.contrast import edit_search, paper, sentence, swap_search
+from ratherthan.contrast.region_names import name_edits, name_swaps
 from ratherthan.contrast.result import Contrast, Difference, Method, Reason, Side, Status
 from ratherthan.contrast.roles import LEAST_SHARE, edit_reasons, swap_reasons
 from ratherthan.contrast.wording import a_class
@@ -89,7 +90,7 @@ def _by_edits(store: OpenGallery, pair: Pair, settings: Settings) -> Answer | No
     if choice is None:
         return None
     editor.keep_only(choice.candidates)
-    reasons = edit_reasons(store, editor, choice, pair.decision, pair.donor.name)
+    reasons = name_edits(store, edit_reasons(store, editor, choice, pair.decision, pair.donor.name), choice.candidates)
     contrast = _changed(store, pair, editor, "verified", reasons)
     contrast = replace(
         contrast,
@@ -147,7 +148,9 @@ def _by_swap(store: OpenGallery, pair: Pair, swaps: Swaps, settings: Settings) -
     donor_lead = -float(pair.decision.lag(pair.needed_donor(store).logits[0]))
     choice = swap_search.choose(swaps, pair.decision, donor_lead, limit)
     reasons = swap_reasons(swaps, store.concepts(choice.ids, settings.kind(store)), choice, pair.decision)
-    contrast = _changed(store, pair, swaps, "verified", reasons)
+    contrast = _changed(
+        store, pair, swaps, "verified", name_swaps(store.channel_sets(settings.kind(store)), pair, reasons)
+    )
     words = sentence.verified_sentence(
         contrast.fact, contrast.foil, contrast.reasons, flips=contrast.status == "verified"
     )
@@ -183,6 +186,7 @@ def _unverified(store: OpenGallery, pair: Pair, settings: Settings) -> Contrast:
         Reason(concept, "contains", share, False, None, "reason" if share >= LEAST_SHARE else "minor")
         for concept, share in zip(concepts, shares[best].tolist(), strict=False)
     )
+    reasons = tuple(name_swaps(store.channel_sets(settings.kind(store)), pair, reasons))
     contrast = _contrast(store, pair, "verified", "unverified", reasons)
     note = (
         f"The gallery has no correctly classified image of {contrast.foil!r}, so nothing could be swapped. "

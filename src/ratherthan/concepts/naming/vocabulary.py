@@ -2,6 +2,7 @@
 
 import os
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -11,42 +12,70 @@ from ratherthan.data.tables import read_lines
 from ratherthan.errors import RatherthanError
 
 LONGEST_NAME = 200
-OWN, PARTS = "own", "parts"
+OWN, PARTS, BACKGROUNDS, ARTEFACTS, PATTERNS = "own", "parts", "backgrounds", "artefacts", "patterns"
 _PARTS_OF = f"{PARTS} of "
 
 
 @dataclass(frozen=True)
 class Term:
-    """`article` is "a", "an" or nothing; `kind` is the vocabulary's section, such as "parts"."""
+    """`article` is "a", "an" or nothing; `kind` is the vocabulary's section. vocabulary.txt describes the `tags`."""
 
     text: str
     article: str
     kind: str
+    tags: tuple[str, ...] = ()
 
     @property
     def phrase(self) -> str:
         return f"{self.article} {self.text}".lstrip()
 
+    @property
+    def is_common(self) -> bool:
+        return self.kind == OWN or "common" in self.tags
 
-def parse_term(line: str, kind: str = "") -> Term:
+    @property
+    def within(self) -> str | None:
+        return next((tag.removeprefix("in ") for tag in self.tags if tag.startswith("in ")), None)
+
+
+def parse_term(line: str, kind: str = "", tags: Sequence[str] = ()) -> Term:
     first, _, rest = line.partition(" ")
-    return Term(rest, first.lower(), kind) if rest and first.lower() in ("a", "an") else Term(line, "", kind)
+    text, article = (rest, first.lower()) if rest and first.lower() in ("a", "an") else (line, "")
+    return Term(text, article, kind, tuple(tags))
+
+
+Prompts = tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Family:
-    """Things of one sort, such as "a bottle" and "a cup", and the parts that they have."""
+    """Things of one sort, such as "a bottle" and "a cup", and their parts, of which the first is the general word."""
 
     subjects: tuple[str, ...]
     parts: tuple[Term, ...]
+
+    def subject_prompts(self) -> list[Prompts]:
+        return [(f"a photo of {subject}",) for subject in self.subjects]
+
+    def prompts(self, term: Term) -> Prompts:
+        """A word such as "lip" means little without an owner. The mean over several owners leaves the word itself."""
+        return (*(f"close-up of the {term.text} of {subject}" for subject in self.subjects), *plain_prompts(term))
+
+
+def plain_prompts(term: Term) -> Prompts:
+    if term.kind == PATTERNS:
+        return f"a {term.text} texture", f"a {term.text} pattern"
+    return (f"a photo of {term.phrase}",)
 
 
 @cache
 def _sections() -> dict[str, tuple[Term, ...]]:
     """By heading, whose first word is the terms' kind."""
-    sections = (files(__package__) / "vocabulary.txt").read_text(encoding="utf-8").split("# ")[1:]
+    sections = (files(__package__) / "vocabulary.txt").read_text(encoding="utf-8").split("\n# ")[1:]
     return {
-        heading: tuple(parse_term(line, heading.split()[0]) for line in lines)
+        heading: tuple(
+            parse_term(text, heading.split()[0], tags) for text, *tags in (line.split(" | ") for line in lines)
+        )
         for heading, *lines in map(str.splitlines, sections)
     }
 
@@ -56,12 +85,23 @@ def built_in_terms() -> dict[str, Term]:
     return {term.text: term for terms in _sections().values() for term in terms}
 
 
+def terms_of(*kinds: str) -> list[Term]:
+    return [term for kind in kinds for term in _sections()[kind]]
+
+
 def families() -> list[Family]:
     return [
         Family(tuple(heading.removeprefix(_PARTS_OF).split(", ")), terms)
         for heading, terms in _sections().items()
         if heading.startswith(_PARTS_OF)
     ]
+
+
+def built_in_prompts() -> list[Prompts]:
+    """All that naming asks about without words of the user's."""
+    of_families = [[*family.subject_prompts(), *map(family.prompts, family.parts)] for family in families()]
+    others = map(plain_prompts, terms_of(BACKGROUNDS, ARTEFACTS, PATTERNS))
+    return [*dict.fromkeys([*(prompts for some in of_families for prompts in some), *others])]
 
 
 def read_vocabulary(path: str | os.PathLike[str]) -> list[Term]:

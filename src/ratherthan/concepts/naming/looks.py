@@ -1,0 +1,68 @@
+"""What can be measured of a region without any model: its colours, its texture and its place."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from scipy import ndimage
+
+COLOURS = ("black", "white", "grey", "red", "pink", "orange", "beige", "brown", "yellow", "green", "blue", "purple")
+# A little of these catches the eye, so they count double.
+VIVID = ("red", "orange", "yellow")
+# A mean of the texture map from which a region may have a pattern.
+PATTERNED = 0.045
+
+Shares = Mapping[str, float]
+
+
+def is_grey(rgb: NDArray[np.uint8]) -> bool:
+    return bool(np.ptp(rgb[::4, ::4], axis=2).max() <= 2)
+
+
+def colour_names(rgb: NDArray[np.uint8]) -> NDArray[np.intp]:
+    """Each pixel's place in `COLOURS`. A dim photo is brightened a little first."""
+    hue, saturation, value = np.moveaxis(np.asarray(Image.fromarray(rgb).convert("HSV"), np.float32) / 255, 2, 0)
+    hue, value = 360 * hue, value / np.clip(np.quantile(value[::4, ::4], 0.98), 0.75, 1)
+    chroma, is_cool = saturation * value, (hue >= 170) & (hue < 300)
+    is_red, is_warm = (hue < 15) | (hue >= 335), (hue < 70) | (hue >= 335)
+    # Skylight makes shaded black and white bluish, so blue has to be stronger than other hues to count.
+    is_neutral = np.where(is_cool, saturation < 0.32, saturation < 0.16) | (chroma < 0.07)
+    rules = [
+        ("black", (value < 0.17) | ((value < 0.36) & (chroma < 0.1)) | (is_cool & (value < 0.45) & (chroma < 0.25))),
+        ("white", is_neutral & (value > 0.7)),
+        ("grey", is_neutral),
+        ("red", is_red & (saturation > 0.5) & (value > 0.45)),
+        ("pink", ((hue >= 300) | (hue < 10)) & (value > 0.55)),
+        ("orange", (hue < 42) & (saturation > 0.6) & (value > 0.68)),
+        ("yellow", (hue >= 40) & (hue < 66) & (saturation > 0.45) & (value > 0.55)),
+        ("beige", is_warm & (saturation < 0.45) & (value > 0.6)),
+        ("brown", is_warm & ((hue < 56) | (hue >= 335))),
+        ("green", hue < 170),
+        ("blue", hue < 255),
+    ]
+    return np.select([test for _, test in rules], [COLOURS.index(name) for name, _ in rules], COLOURS.index("purple"))
+
+
+def texture_map(rgb: NDArray[np.uint8]) -> NDArray[np.float32]:
+    """How far each pixel's lightness is from its surroundings', from 0 to 1."""
+    lightness = rgb.mean(2, dtype=np.float32) / 255
+    surroundings = ndimage.uniform_filter(lightness, max(3, min(lightness.shape) // 20))
+    return np.asarray(np.abs(lightness - surroundings))
+
+
+def colour_shares(names: NDArray[np.intp], weights: NDArray[np.generic]) -> dict[str, float]:
+    totals = np.bincount(names.ravel(), weights.ravel(), len(COLOURS))
+    return dict(zip(COLOURS, (totals / max(totals.sum(), 1e-9)).round(3).tolist(), strict=True))
+
+
+def weight_of(colour: str, shares: Shares) -> float:
+    """Its share, as it strikes a person."""
+    return shares.get(colour, 0) * (2 if colour in VIVID else 1)
+
+
+def place_of(mask: NDArray[np.bool_]) -> str:
+    """Such as "at the lower left"."""
+    row, column = (int(3 * middle / side) for middle, side in zip(np.argwhere(mask).mean(0), mask.shape, strict=True))
+    words = [("upper left", "top", "upper right"), ("left", "centre", "right"), ("lower left", "bottom", "lower right")]
+    return f"{'in' if row == column == 1 else 'at'} the {words[row][column]}"

@@ -1,0 +1,114 @@
+"""Putting a noun and a look together, for a concept as a whole and for its region in one image."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from ratherthan.concepts.names import Description, Name
+from ratherthan.concepts.naming.looks import (
+    COLOURS,
+    PATTERNED,
+    VIVID,
+    Shares,
+    colour_names,
+    colour_shares,
+    is_grey,
+    texture_map,
+    weight_of,
+)
+from ratherthan.concepts.naming.vocabulary import PARTS, Term
+
+PATCH = Term("patch", "a", PARTS)
+BACKGROUND = Term("background", "a", "backgrounds")
+# Weights of a colour: to be a whole concept's, to be said of a region, and to be no accident of that one photo.
+_TYPICAL, _VISIBLE, _USUAL = 0.45, 0.3, 0.15
+# A colour tells two regions apart if the other has less than this share of it.
+_TELLING = 0.6
+_BOTH, _UNIFORM = 0.25, 0.75
+_SHADE = 0.04
+
+
+@dataclass(frozen=True)
+class Look:
+    """What is measured of some pixels. `shade` is their mean lightness less the image's, and None in a colour photo."""
+
+    colours: Shares
+    texture: float
+    shade: float | None
+
+    @classmethod
+    def of(cls, rgb: NDArray[np.uint8], mask: NDArray[np.bool_]) -> Self:
+        # A region's edge has the colours of its neighbours, and a contrast that is no pattern.
+        core = ndimage.minimum_filter(mask, max(1, min(mask.shape) // 45))
+        inside = core if core.sum() > mask.sum() / 3 else mask
+        shade = float(rgb[inside].mean() - np.median(rgb)) / 255 if is_grey(rgb) else None
+        return cls(colour_shares(colour_names(rgb), inside), float(texture_map(rgb)[inside].mean()), shade)
+
+
+def named(noun: Term, look: str | None, confidence: float) -> Name:
+    if not look:
+        return Name(noun.text, noun.article, confidence)
+    return Name(f"{look} {noun.text}", noun.article and ("an" if look[0] in "aeiou" else "a"), confidence)
+
+
+def _takes_a_look(noun: Term) -> bool:
+    """Not "white snow", nor a look before one that the word has already, as in "brown pointed ears"."""
+    return noun == BACKGROUND or (noun.kind == PARTS and (noun.is_common or " " not in noun.text))
+
+
+def _colour(shares: Shares, allowed: Mapping[str, float]) -> str | None:
+    """The allowed colour with the highest merit. Black and white go together."""
+    best = max(allowed, key=allowed.__getitem__, default=None)
+    return "black and white" if best in ("black", "white") and min(shares["black"], shares["white"]) >= _BOTH else best
+
+
+def _may_have(noun: Term, colour: str) -> bool:
+    return "small" not in noun.tags or colour in VIVID
+
+
+def _most_striking(colour: str | None, pattern: str | None) -> str | None:
+    return colour if colour in VIVID else pattern or colour
+
+
+def overall_name(description: Description) -> Name:
+    """With a look that most of the concept's regions have."""
+    noun, shares = description.noun or PATCH, description.colours
+    typical = {one: weight for one in shares if (weight := weight_of(one, shares)) >= _TYPICAL and _may_have(noun, one)}
+    look = _most_striking(_colour(shares, typical), description.pattern)
+    return named(noun, look if _takes_a_look(noun) else None, description.confidence)
+
+
+def look_here(description: Description, noun: Term, here: Look, other: Look | None) -> tuple[str | None, bool]:
+    """A look that this region has, and whether it tells it from the `other` region, which has its place in a pair."""
+    if not _takes_a_look(noun):
+        return None, False
+    pattern = description.pattern if here.texture > PATTERNED else None
+    if here.shade is not None:
+        shade = ("light" if here.shade > 0 else "dark") if abs(here.shade) > _SHADE else None
+        return pattern or (shade if noun in (PATCH, BACKGROUND) else None), bool(pattern)
+    weights = {
+        colour: weight
+        for colour in COLOURS
+        if (weight := weight_of(colour, here.colours)) >= _VISIBLE
+        and _may_have(noun, colour)
+        and (not description.colours or weight_of(colour, description.colours) >= _USUAL)
+    }
+    if other is None:
+        return _most_striking(_colour(here.colours, weights), pattern), False
+    telling = {
+        colour: weight - weight_of(colour, other.colours)
+        for colour, weight in weights.items()
+        if other.colours[colour] < _TELLING * here.colours[colour]
+    }
+    if telling or pattern:
+        return _most_striking(_colour(here.colours, telling), pattern), True
+    colour = _colour(here.colours, weights)
+    mine, theirs = (sum(weight_of(one, look.colours) for one in VIVID if one != colour) for look in (here, other))
+    is_marked = other.texture > max(PATTERNED, 2 * here.texture) or theirs >= _USUAL
+    if is_marked and mine < _USUAL / 2 and here.texture < max(PATTERNED, other.texture):
+        return f"plain {colour}" if colour and here.colours.get(colour, 0) >= _UNIFORM else "plain", True
+    return colour, False

@@ -1,0 +1,71 @@
+"""Looks are measured on the region itself."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import ImageColor
+
+from ratherthan.concepts.names import Description
+from ratherthan.concepts.naming.looks import COLOURS, colour_names, place_of
+from ratherthan.concepts.naming.vocabulary import built_in_terms, families
+from ratherthan.concepts.naming.wording import PATCH, Look, look_here, overall_name
+
+WING = next(term for term in families()[0].parts if term.text == "wing")
+EVERYWHERE = np.ones((40, 40), bool)
+
+
+def painted(*colours, stripe=40):
+    """The colours in turn, in stripes of that width."""
+    row = np.array([ImageColor.getrgb(colours[column // stripe % len(colours)]) for column in range(40)], np.uint8)
+    return np.tile(row, (40, 1, 1))
+
+
+def look(*colours, stripe=40):
+    return Look.of(painted(*colours, stripe=stripe), EVERYWHERE)
+
+
+@pytest.mark.parametrize(
+    ("css", "name"),
+    [
+        *((name, name) for name in ("black", "white", "grey", "red", "pink", "yellow", "green", "blue")),
+        *[("darkorange", "orange"), ("saddlebrown", "brown"), ("tan", "beige"), ("rebeccapurple", "purple")],
+    ],
+)
+def test_the_webs_named_colours_get_their_everyday_names(css, name):
+    assert COLOURS[colour_names(painted("white", css, stripe=20))[0, -1]] == name
+
+
+@given(st.integers(0, 2), st.integers(0, 2), st.integers(3, 30), st.integers(3, 30))
+def test_a_place_is_the_ninth_of_the_frame_that_holds_the_region(row, column, height, width):
+    mask = np.zeros((3 * height, 3 * width), bool)
+    mask[row * height : (row + 1) * height, column * width : (column + 1) * width] = True
+    place = place_of(mask)
+    assert ["upper" in place or "top" in place, "lower" in place or "bottom" in place] == [row == 0, row == 2]
+    assert ["left" in place, "right" in place] == [column == 0, column == 2]
+
+
+def test_the_colour_that_tells_two_regions_apart_is_preferred_to_the_commonest():
+    wing = Description(WING, 0.9, {"black": 0.7, "red": 0.3})
+    assert look_here(wing, WING, look("black", "black", "black", "red", stripe=10), look("black")) == ("red", True)
+    assert look_here(
+        wing, WING, look("black", "#201408", stripe=20), look("black", "black", "black", "red", stripe=10)
+    ) == (
+        "plain black",
+        True,
+    )
+
+
+def test_a_look_that_this_region_lacks_is_left_out():
+    wing = Description(WING, 0.9, dict.fromkeys(COLOURS, 0.0) | {"red": 0.6}, "striped")
+    assert overall_name(wing).text == "red wing"
+    assert look_here(wing, WING, look("green"), look("blue")) == (None, False)
+    assert look_here(wing, WING, look("green", "white", stripe=1), look("blue")) == ("striped", True)
+
+
+def test_scenery_takes_no_colour_and_a_grey_photo_has_shades():
+    snow = built_in_terms()["snow"]
+    assert overall_name(Description(snow, 0.9, dict.fromkeys(COLOURS, 0.0) | {"white": 1.0})).text == "snow"
+    rgb, mask = painted("silver"), np.zeros((40, 40), bool)
+    rgb[:10, :10], mask[:10, :10] = 40, True
+    assert look_here(Description(), PATCH, Look.of(rgb, mask), None)[0] == "dark"
