@@ -64,7 +64,8 @@ def explanations(store, random, pair, *, single_channels):
         contrast = explain_pair(store, pair, settings).contrast
         return {reason.concept.id for reason in contrast.reasons}, contrast.channels
 
-    found = {"verified": by(store, Settings()), "random groups": by(random, Settings())}
+    groups = Settings(concepts="groups")
+    found = {"verified": by(store, groups), "random groups": by(random, groups)}
     if single_channels:
         found["single channels"] = by(store, Settings(concepts="channels"))
     found["paper"] = by(store, Settings("paper"))

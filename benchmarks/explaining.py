@@ -1,8 +1,9 @@
-"""Eight heatmaps and a warm `explain` beside zennit-crp, and the command line from a cold start."""
+"""Eight heatmaps beside zennit-crp, a warm `explain` beside a forward pass, and the command line from a cold start."""
 
 import statistics
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import timm
@@ -11,9 +12,7 @@ from common import DATA, MODELS, gallery_for, markdown, plain_model, seconds
 from peer import Peer, in_torchvision_layout
 
 import ratherthan
-from ratherthan.data.views import DEFAULT_VIEWS
 from ratherthan.models.libraries import own_preprocessing
-from ratherthan.store.queries import run_queries
 
 QUERIES = sorted(DATA.glob("clothing/train/*shirt/*.jpg"))[::20]
 
@@ -33,16 +32,20 @@ def heatmaps(title):
     return [title, f"{ours * 1000:.0f}", f"{theirs * 1000:.0f}", f"{theirs / ours:.1f}×", difference]
 
 
+@torch.no_grad()
 def warm(title):
     gallery = gallery_for(MODELS[title], "shirts")
-    store, model = gallery.store, plain_model(gallery.path / "model")
-    pixels = store.preprocessing.pixels(QUERIES[0])
+    preprocessing, model = gallery.store.preprocessing, plain_model(gallery.path / "model")
+    image = preprocessing.inputs([preprocessing.pixels(QUERIES[0])]).contiguous()
     gallery.explain_many([QUERIES[0], QUERIES[-1]])
-    ours = statistics.median(seconds(lambda file=file: gallery.explain(file), 1, warm=False) for file in QUERIES)
-    passes = seconds(lambda: run_queries(store, [pixels], [None], DEFAULT_VIEWS), 5)
-    peer = Peer(model if title == "ViT-S" else in_torchvision_layout(model), gallery.layer)
-    theirs = 2 * seconds(lambda: peer.relevance(store.preprocessing.inputs([pixels]).contiguous(), 0))
-    return [title, *(f"{value * 1000:.0f}" for value in (ours, passes, ours - passes, theirs)), f"{theirs / ours:.1f}×"]
+    parts, groups = (
+        statistics.median(
+            seconds(partial(gallery.explain, file, concepts=kind), 1, warm=False) for file in QUERIES[::2]
+        )
+        for kind in ("parts", "groups")
+    )
+    plain = seconds(lambda: model(image), 9)
+    return [title, f"{plain * 1000:.0f}", *(f"{took * 1000:.0f} ({took / plain:.1f})" for took in (parts, groups))]
 
 
 def cold(*command):
@@ -53,7 +56,7 @@ def main():
     torch.manual_seed(0)
     header = ["eight heatmaps", "ms", "zennit-crp, ms", "speed-up", "largest difference"]
     print(markdown(header, [heatmaps(title) for title in ("VGG16", "ResNet-50")]), end="\n\n")
-    header = ["warm `explain`", "ms", "its three forward passes", "the rest", "zennit-crp's two passes", "speed-up"]
+    header = ["warm `explain`", "plain forward pass, ms", "parts, ms (passes)", "groups, ms (passes)"]
     print(markdown(header, [warm(title) for title in ("VGG16", "ResNet-50", "ViT-S")]), end="\n\n")
     program = Path(sys.executable).with_name("ratherthan")
     explain = [program, "explain", QUERIES[0], "--gallery", gallery_for("resnet50", "shirts").path]

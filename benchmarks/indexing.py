@@ -24,7 +24,7 @@ def files_of(count):
 
 
 def ours(folder, files):
-    """All of `index`: opening the model, copying it, decoding, writing rows and grouping the channels."""
+    """All of `index`: opening the model, copying it, decoding, writing rows, and fitting parts and groups."""
     index = ratherthan.index
     with tempfile.TemporaryDirectory() as scratch:
         start = time.perf_counter()

@@ -74,7 +74,7 @@ def planted_row(name, mark):
         return [*row, "not listed", *["–"] * 5]
     # The held-out split only feeds the command's own summary, so a few images do.
     images = with_splits(planted(train, mark, marked), test[::20])
-    others = [concept.id for concept in gallery.concepts if concept.id not in picked]
+    others = [concept.id for concept in gallery.concepts.all(kind="groups") if concept.id not in picked]
     at_random = np.random.default_rng(0).choice(others, len(picked), replace=False).tolist()
     cured, zeroed, control = (
         suppressed(gallery, images, ids, only_zeroed=only_zeroed)[0]
