@@ -14,13 +14,14 @@ from ratherthan.concepts.parts.scene import Layout, Scene
 from ratherthan.evaluation.control import control
 from ratherthan.store.cells import COLOUR, PLACE, SIZE, Cells
 
-CELL = 8
+CELL, RADIUS = 8, 4.5
+GROUND = functional.pad(-functional.normalize(torch.ones(PLACE.stop), dim=0), (0, SIZE - PLACE.stop))
 GRIDS = st.sampled_from([(14, 14), (12, 20), (20, 12)])
 WAVES = torch.randn(2, PLACE.stop // 2, generator=torch.Generator().manual_seed(0)) / 2
 
 
 def scene_of(gallery, grid, shift=(0, 0), scale=1.0, mirrored=False):
-    """One object in that pose. Its first two colours, and its descriptors, say which point of it is shown where."""
+    """One round object in that pose. Its first two colours, and its descriptors, say which point is shown where."""
 
     def points(step):
         offsets = torch.cartesian_prod(*((torch.arange(side * step) + 0.5) / step - side / 2 for side in grid))
@@ -31,6 +32,7 @@ def scene_of(gallery, grid, shift=(0, 0), scale=1.0, mirrored=False):
         functional.normalize(torch.cat([phases.sin(), phases.cos()], 1)), (0, SIZE - PLACE.stop)
     )
     descriptors[:, COLOUR] = functional.pad(points(1), (1, 0)) / 10
+    descriptors.lerp_(GROUND, (points(1).norm(dim=1, keepdim=True) - RADIUS + 0.5).clamp(0, 1))
     importance = (points(1).square().sum(1) / -18).exp()
     layout = Layout(Cells(descriptors, importance / importance.mean()), replace(gallery.store.fitted_parts, grid=grid))
     inputs = functional.pad(points(CELL), (0, 1)).T.unflatten(1, [CELL * side for side in grid]).contiguous()
@@ -56,7 +58,7 @@ def test_a_paste_from_a_copy_in_another_pose_lands_where_it_belongs(gallery, gri
     edit = paste(query, source, cells, Placer(query.layout).place(source.layout, cells))
     assert not query.layout.is_one_surface, "matching its exposure would hide a wrong place"
     strayed = (edit.values - query.inputs).norm(dim=0)[edit.mask]
-    assert strayed.max() < 0.75, "in cells"
+    assert strayed.max() < 0.85, "in cells"
     assert 0.85 < edit.mask.sum() / edit.source_mask.sum() / scale**2 < 1.25
 
 

@@ -122,12 +122,15 @@ def test_no_saved_file_holds_an_absolute_path(model_folder, tmp_path):
     assert "private-home" not in str(Image.open(io.BytesIO(why.to_png())).text)
 
 
-def test_a_bad_query_does_not_end_the_others(gallery):
+@pytest.mark.parametrize("concepts", ["parts", "groups"])
+def test_a_bad_query_does_not_end_the_others(gallery, concepts):
     shape = gallery.store.preprocessing.shape
     overflowing = 3e38 * torch.randn(shape, generator=torch.Generator().manual_seed(0)).sign()
     bad = [999, -1, 10**30, True, 1.5, None, [0], np.array(0.5), torch.tensor(0.5), "no\0file", "gone.png"]
-    bad += [torch.zeros(3, 8, 8), torch.full(shape, torch.nan), overflowing]
-    first, *errors, last = gallery.explain_each([0, *bad, np.int64(1)])
+    bad += [torch.zeros(3, 8, 8), torch.full(shape, torch.nan)]
+    # The model answers this image itself, but not its views, which only groups need.
+    bad += [overflowing] * (concepts == "groups")
+    first, *errors, last = gallery.explain_each([0, *bad, np.int64(1)], concepts=concepts)
     assert [isinstance(error, RatherthanError) for error in errors] == [True] * len(bad)
     assert isinstance(first, Explanation)
-    assert [first.sentence, last.sentence] == [why.sentence for why in gallery.explain_many([0, 1])]
+    assert [first.sentence, last.sentence] == [why.sentence for why in gallery.explain_many([0, 1], concepts=concepts)]
