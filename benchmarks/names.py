@@ -97,9 +97,12 @@ def tables(rows):
         return [title, *(counted(row["true"] for row in some if row["true"] is not None) for some in parts)]
 
     birds, rest = [], []
-    for title, domains in (("**not tuned on**", HELD_OUT), ("**tuned on**", TUNED_ON)):
+    for title, other_title, domains in (
+        ("**not tuned on**", "**looked at once before**", HELD_OUT),
+        ("**tuned on**", "**tuned on**", TUNED_ON),
+    ):
         birds += [bird_line(title, of(*domains[:3])), *(bird_line(one, of(one)) for one in domains[:3])]
-        rest += [line(title, domains[3:]), *(line(one, [one]) for one in domains[3:])]
+        rest += [line(other_title, domains[3:]), *(line(one, [one]) for one in domains[3:])]
     header = [
         "birds",
         "mentions with a name",

@@ -63,6 +63,22 @@ def test_a_look_that_this_region_lacks_is_left_out():
     assert look_here(wing, WING, look("green", "white", stripe=1), look("blue")) == ("striped", True)
 
 
+def test_a_mark_does_not_take_the_colour_of_what_it_is_on():
+    spot = Description(built_in_terms()["spot"], 0.9, {"green": 0.6, "brown": 0.4})
+    leaf, mask = painted("green"), np.zeros((40, 40), bool)
+    mask[10:30, 10:30] = True
+    assert overall_name(spot).text == "spot"
+    assert look_here(spot, spot.noun, Look.of(leaf, mask), look("red", "black", stripe=1))[0] is None
+    leaf[10:30, 10:18] = 90, 50, 16
+    assert look_here(spot, spot.noun, Look.of(leaf, mask), None)[0] == "brown"
+
+
+def test_a_dull_colour_is_said_only_if_it_leads():
+    wing = Description(WING, 0.9, {"white": 0.4, "green": 0.1})
+    assert look_here(wing, WING, look("white", "green", "green", stripe=14), look("green"))[0] is None
+    assert look_here(wing, WING, look("white", "white", "green", stripe=14), look("green"))[0] == "white"
+
+
 def test_scenery_takes_no_colour_and_a_grey_photo_has_shades():
     snow = built_in_terms()["snow"]
     assert overall_name(Description(snow, 0.9, dict.fromkeys(COLOURS, 0.0) | {"white": 1.0})).text == "snow"

@@ -157,9 +157,9 @@ class Matching:
     def vector(self, amounts):
         return torch.tensor([float(amounts.get(phrase.split()[-1], 0)) for phrase in self.phrases])
 
-    def describe(self, subject, shown, own=(), *, texture=0.1, on_subject=1.0, height=0.6):
+    def describe(self, subject, shown, own=(), *, texture=0.1, on_subject=1.0, height=0.6, usually=None):
         seen = Sighting(self.vector(shown), self.vector({subject: 1}), {}, texture, on_subject, height)
-        return Chooser(self, self.vector({}), own).describe(seen)
+        return Chooser(self, torch.stack([self.vector({}), self.vector(usually or {})]), own).describe(seen)
 
     def noun(self, *args, **options):
         noun = self.describe(*args, **options).noun
@@ -170,6 +170,11 @@ def test_a_part_must_suit_the_whole_object_unless_it_is_the_users_word():
     assert Matching().noun("bottle", {"beak": 0.9, "spout": 0.5}) == "spout"
     assert Matching().noun("bird", {"beak": 0.9, "spout": 0.5}) == "beak"
     assert Matching().noun("bottle", {"ogee": 0.5}, [Term("ogee", "an", "own")]) == "ogee"
+
+
+def test_an_odd_photo_gives_way_to_the_gallerys_family():
+    assert Matching().noun("bird", {}, usually={"bottle": 2}) == "body"
+    assert Matching().noun("bird", {}, usually={"bottle": 0.5}) == "plumage"
 
 
 def test_what_is_unsure_gets_a_wider_word_and_an_unknown_subject_none():

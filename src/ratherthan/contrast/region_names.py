@@ -21,6 +21,8 @@ from ratherthan.store.pairs import Pair
 # Shares of a region's cells: for its own part's noun to stand, and for another to take its place.
 _OWN_NOUN, _OTHER_NOUN = 0.3, 0.5
 _OFF_SUBJECT = 0.1
+# The most of a subject that is called by the name of a small part.
+_SMALL = 0.3
 
 
 def _open_to_change(concept: Concept) -> Description | None:
@@ -33,6 +35,10 @@ def _nouns(scene: Scene, cells: Mask, parts: Sequence[Concept]) -> Counter[Term 
     return Counter(description and description.noun for description in descriptions)
 
 
+def _wider(text: str) -> Term:
+    return Term(text, "a", PARTS, ("common",))
+
+
 def _noun_here(description: Description, scene: Scene, cells: Mask, parts: Sequence[Concept]) -> Term | None:
     """An edit may reach far beyond its part, and then is called by what most of it is, or by the general word."""
     own, nouns = description.noun, _nouns(scene, cells, parts)
@@ -40,12 +46,14 @@ def _noun_here(description: Description, scene: Scene, cells: Mask, parts: Seque
         return own
     if own.kind == PARTS and scene.layout.subject[cells].mean() < _OFF_SUBJECT and not scene.layout.is_one_surface:
         return None
+    if "small" in own.tags and scene.layout.subject[cells].sum() > _SMALL * scene.layout.subject.sum():
+        return _wider(own.within) if own.within else description.general
     if nouns[own] >= _OWN_NOUN * nouns.total():
         return own
     wider = Counter(noun.within or noun.text for noun in nouns.elements() if noun)
     text, count = wider.most_common(1)[0] if wider else ("", 0)
     if count >= _OTHER_NOUN * nouns.total():
-        return next((noun for noun in nouns if noun and noun.text == text), None) or Term(text, "a", PARTS, ("common",))
+        return next((noun for noun in nouns if noun and noun.text == text), None) or _wider(text)
     return description.general if own.kind == PARTS else BACKGROUND
 
 

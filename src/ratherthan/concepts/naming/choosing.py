@@ -25,6 +25,7 @@ from ratherthan.concepts.naming.wording import BACKGROUND
 
 # All are in logits. Images are of a family if it is this far ahead of the typical one, and of a second close behind.
 _KNOWN_FAMILY, _SECOND_FAMILY = 3.0, 1.5
+_GALLERY_FAMILY = 0.7
 # Every patch carries the whole image's subject, so this much of the subject's mean is taken off.
 _SUBJECT_IN_PARTS, _SUBJECT_IN_SCENERY = 0.9, 0.5
 _RARE, _LARGE, _SMOOTH, _WRONG_HEIGHT = 2.5, 0.4, 1.2, 2.0
@@ -51,10 +52,14 @@ def _prior(term: Term, seen: Sighting) -> float:
 
 
 class Chooser:
-    """`usual` is the subject's mean embedding. The user's `own` terms compete as parts in every family."""
+    """`usual` holds the mean embeddings of the subjects and of the whole images.
+
+    The user's `own` terms compete as parts in every family.
+    """
 
     def __init__(self, encoder: Encoder, usual: Tensor, own: Sequence[Term]) -> None:
-        self.encoder, self.usual, self.own, self.families = encoder, usual, own, families()
+        self.encoder, self.own, self.families = encoder, own, families()
+        self.usual, self.usual_scene = usual
         self.scenery, self.patterns = terms_of(BACKGROUNDS, ARTEFACTS), terms_of(PATTERNS)
 
     def _plain(self, terms: Sequence[Term]) -> Tensor:
@@ -66,11 +71,14 @@ class Chooser:
         Seen alone, a handle is as like a curled tail. The whole object rules that out.
         """
         prompts = [family.subject_prompts() for family in self.families]
-        logits = self.encoder.texts([one for some in prompts for one in some]) @ scene
-        fits = torch.stack([some.max() for some in logits.split([*map(len, prompts)])])
-        best, places = fits.topk(2)
-        if best[0] - fits.median() < _KNOWN_FAMILY and not self.own:
+        logits = self.encoder.texts([one for some in prompts for one in some]) @ torch.stack(
+            [scene, self.usual_scene], 1
+        )
+        fits, usually = torch.stack([some.amax(0) for some in logits.split([*map(len, prompts)])]).T
+        if fits.max() - fits.median() < _KNOWN_FAMILY and not self.own:
             return {}
+        # A concept of one or two odd photos is more likely of the gallery's family than of the one that it suggests.
+        best, places = (fits + _GALLERY_FAMILY * usually).topk(2)
         behind = zip(places.tolist(), (best[0] - best).tolist(), strict=True)
         return {self.families[place]: gap for place, gap in behind if gap <= _SECOND_FAMILY}
 

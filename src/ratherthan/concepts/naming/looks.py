@@ -27,7 +27,7 @@ def colour_names(rgb: NDArray[np.uint8]) -> NDArray[np.intp]:
     chroma, is_cool = saturation * value, (hue >= 170) & (hue < 300)
     is_red, is_warm = (hue < 15) | (hue >= 335), (hue < 70) | (hue >= 335)
     # Skylight makes shaded black and white bluish, so blue has to be stronger than other hues to count.
-    is_neutral = np.where(is_cool, saturation < 0.32, saturation < 0.16) | (chroma < 0.07)
+    is_neutral = (saturation < np.select([~is_cool, value > 0.7], [0.16, 0.24], 0.32)) | (chroma < 0.07)
     rules = [
         ("black", (value < 0.17) | ((value < 0.36) & (chroma < 0.1)) | (is_cool & (value < 0.45) & (chroma < 0.25))),
         ("white", is_neutral & (value > 0.7)),

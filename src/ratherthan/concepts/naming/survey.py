@@ -93,7 +93,7 @@ def _embedded(encoder: Encoder, pictures: Sequence[Image.Image], weights: Tensor
 def survey(
     store: OpenGallery, encoder: Encoder, wanted: dict[Basis, list[int]]
 ) -> tuple[list[Sighting | None], Tensor]:
-    """The wanted concepts in order, with None for one that no image shows, and the subject's mean embedding.
+    """The wanted concepts in order, with None for one that no image shows, and the sample's `usual` for a `Chooser`.
 
     The embeddings are kept in the gallery, so the pass is made only for concepts that it has not seen.
     """
@@ -134,4 +134,4 @@ def survey(
         else None
         for key, total, (texture, on_subject, height, *shares) in zip(keys, totals.tolist(), means, strict=True)
     ]
-    return sightings, known[_USUAL][0]
+    return sightings, known[_USUAL]

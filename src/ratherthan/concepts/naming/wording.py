@@ -29,16 +29,26 @@ _TYPICAL, _VISIBLE, _USUAL = 0.45, 0.3, 0.15
 # A colour tells two regions apart if the other has less than this share of it.
 _TELLING = 0.6
 _BOTH, _UNIFORM = 0.25, 0.75
+# A dull colour is a region's only if it has this much of the share of the commonest.
+_LEADING = 0.75
 _SHADE = 0.04
+
+
+def _commonest(shares: Shares) -> str:
+    return max(shares, key=shares.__getitem__, default="")
 
 
 @dataclass(frozen=True)
 class Look:
-    """What is measured of some pixels. `shade` is their mean lightness less the image's, and None in a colour photo."""
+    """What is measured of some pixels. `shade` is their mean lightness less the image's, and None in a colour photo.
+
+    `ground` is the commonest colour round them.
+    """
 
     colours: Shares
     texture: float
     shade: float | None
+    ground: str
 
     @classmethod
     def of(cls, rgb: NDArray[np.uint8], mask: NDArray[np.bool_]) -> Self:
@@ -46,7 +56,9 @@ class Look:
         core = ndimage.minimum_filter(mask, max(1, min(mask.shape) // 45))
         inside = core if core.sum() > mask.sum() / 3 else mask
         shade = float(rgb[inside].mean() - np.median(rgb)) / 255 if is_grey(rgb) else None
-        return cls(colour_shares(colour_names(rgb), inside), float(texture_map(rgb)[inside].mean()), shade)
+        names = colour_names(rgb)
+        ground = _commonest(colour_shares(names, ndimage.maximum_filter(mask, max(3, min(mask.shape) // 8)) & ~mask))
+        return cls(colour_shares(names, inside), float(texture_map(rgb)[inside].mean()), shade, ground)
 
 
 def named(noun: Term, look: str | None, confidence: float) -> Name:
@@ -66,8 +78,13 @@ def _colour(shares: Shares, allowed: Mapping[str, float]) -> str | None:
     return "black and white" if best in ("black", "white") and min(shares["black"], shares["white"]) >= _BOTH else best
 
 
-def _may_have(noun: Term, colour: str) -> bool:
-    return "small" not in noun.tags or colour in VIVID
+def _may_have(noun: Term, colour: str, shares: Shares, ground: str) -> bool:
+    """The region of a mark or of a small part holds much else, whose colour is not the part's."""
+    if "mark" in noun.tags:
+        return colour != ground
+    is_half_of_pair = colour in ("black", "white") and min(shares["black"], shares["white"]) >= _BOTH
+    leads = is_half_of_pair or shares[colour] >= _LEADING * max(shares.values())
+    return colour in VIVID or (leads and "small" not in noun.tags)
 
 
 def _most_striking(colour: str | None, pattern: str | None) -> str | None:
@@ -77,7 +94,11 @@ def _most_striking(colour: str | None, pattern: str | None) -> str | None:
 def overall_name(description: Description) -> Name:
     """With a look that most of the concept's regions have."""
     noun, shares = description.noun or PATCH, description.colours
-    typical = {one: weight for one in shares if (weight := weight_of(one, shares)) >= _TYPICAL and _may_have(noun, one)}
+    typical = {
+        one: weight
+        for one in shares
+        if (weight := weight_of(one, shares)) >= _TYPICAL and _may_have(noun, one, shares, _commonest(shares))
+    }
     look = _most_striking(_colour(shares, typical), description.pattern)
     return named(noun, look if _takes_a_look(noun) else None, description.confidence)
 
@@ -94,7 +115,7 @@ def look_here(description: Description, noun: Term, here: Look, other: Look | No
         colour: weight
         for colour in COLOURS
         if (weight := weight_of(colour, here.colours)) >= _VISIBLE
-        and _may_have(noun, colour)
+        and _may_have(noun, colour, here.colours, here.ground)
         and (not description.colours or weight_of(colour, description.colours) >= _USUAL)
     }
     if other is None:
@@ -109,6 +130,6 @@ def look_here(description: Description, noun: Term, here: Look, other: Look | No
     colour = _colour(here.colours, weights)
     mine, theirs = (sum(weight_of(one, look.colours) for one in VIVID if one != colour) for look in (here, other))
     is_marked = other.texture > max(PATTERNED, 2 * here.texture) or theirs >= _USUAL
-    if is_marked and mine < _USUAL / 2 and here.texture < max(PATTERNED, other.texture):
+    if is_marked and "mark" not in noun.tags and mine < _USUAL / 2 and here.texture < max(PATTERNED, other.texture):
         return f"plain {colour}" if colour and here.colours.get(colour, 0) >= _UNIFORM else "plain", True
     return colour, False
