@@ -30,6 +30,7 @@ def look(*colours, stripe=40):
     [
         *((name, name) for name in ("black", "white", "grey", "red", "pink", "yellow", "green", "blue")),
         *[("darkorange", "orange"), ("saddlebrown", "brown"), ("tan", "beige"), ("rebeccapurple", "purple")],
+        ("#482c66", "purple"),
     ],
 )
 def test_the_webs_named_colours_get_their_everyday_names(css, name):

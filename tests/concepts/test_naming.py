@@ -1,8 +1,11 @@
 import json
 import shlex
 from collections import Counter
+from dataclasses import replace
+from types import SimpleNamespace
 
 import huggingface_hub
+import numpy as np
 import pytest
 import torch
 import transformers
@@ -13,12 +16,15 @@ from torch.nn import functional
 
 import ratherthan
 from ratherthan.cli import run_command
-from ratherthan.concepts.names import Name
+from ratherthan.concepts.names import Description, Name
 from ratherthan.concepts.naming import namer, survey
 from ratherthan.concepts.naming.choosing import Chooser
 from ratherthan.concepts.naming.encoder import SHIPPED, Encoder
 from ratherthan.concepts.naming.survey import Sighting
 from ratherthan.concepts.naming.vocabulary import Term, built_in_prompts, built_in_terms, families, read_vocabulary
+from ratherthan.concepts.naming.wording import Look
+from ratherthan.concepts.parts.scene import Scene
+from ratherthan.contrast.region_names import _pixels_of
 from ratherthan.errors import RatherthanError
 
 CPU = torch.device("cpu")
@@ -237,6 +243,19 @@ def test_no_concept_of_a_named_gallery_is_bare_or_reads_like_another(tiny, own_g
         names = [reason.concept.name and reason.concept.name.text for reason in why.contrast.reasons]
         assert all(names)
         assert len(set(names)) == len(names)
+
+
+def test_a_parts_look_is_measured_without_the_backdrop_that_its_edit_takes_along(gallery):
+    subject = np.zeros((8, 8), bool)
+    subject[2:6, 2:6] = True
+    layout = SimpleNamespace(grid=(8, 8), parts=subject.astype(int), subject=1.0 * subject, ground=1.0 - subject)
+    on_it = subject.repeat(8, 0).repeat(8, 1)
+    scene = Scene(layout, np.where(on_it[..., None], [72, 44, 102], 240).astype(np.uint8), None)
+    handle, region = built_in_terms()["handle"], np.ones_like(on_it)
+    parts = [replace(gallery.concepts[0], description=Description(noun)) for noun in (None, handle)]
+    found = Look.of(scene.rgb, _pixels_of(handle, scene, region, parts))
+    assert found.colours["purple"] > 0.95
+    assert Look.of(scene.rgb, region).colours["white"] == 0.75
 
 
 def test_manual_names_and_those_of_an_earlier_release_stay_as_they_are(tiny, own_gallery):

@@ -23,6 +23,7 @@ _OWN_NOUN, _OTHER_NOUN = 0.3, 0.5
 _OFF_SUBJECT = 0.1
 # The most of a subject that is called by the name of a small part.
 _SMALL = 0.3
+_LIKE_SUBJECT, _ENOUGH_PIXELS = 0.4, 0.2
 
 
 def _open_to_change(concept: Concept) -> Description | None:
@@ -57,6 +58,19 @@ def _noun_here(description: Description, scene: Scene, cells: Mask, parts: Seque
     return description.general if own.kind == PARTS else BACKGROUND
 
 
+def _pixels_of(noun: Term, scene: Scene, region: Mask, parts: Sequence[Concept]) -> Mask:
+    """Those of a region that the noun stands for, without the neighbours and the backdrop that an edit takes along."""
+    if noun.kind != PARTS or noun == PATCH or "mark" in noun.tags:
+        return region
+    nouns = [part.description and part.description.noun for part in parts]
+    cells = np.array([bool(one and noun.text in (one.text, one.within)) for one in nouns])[scene.layout.parts]
+    its_own = scene.enlarged(cells) > 0.5
+    for wanted in (scene.like_subject((slice(None), slice(None))) > _LIKE_SUBJECT, its_own):
+        if (narrowed := region & wanted).sum() > _ENOUGH_PIXELS * region.sum():
+            region = narrowed
+    return region
+
+
 def _with_name(reason: Reason, name: Name) -> Reason:
     return replace(reason, concept=replace(reason.concept, name=name))
 
@@ -88,7 +102,8 @@ def name_edits(store: OpenGallery, reasons: Sequence[Reason], candidates: Sequen
         noun = _noun_here(description, holder, candidate.cells, parts) or PATCH
         # A paste is compared with what it covers, and an erased part with its fill.
         other = query.rgb if edit.source else np.asarray(store.preprocessing.picture(edit.values))
-        look, tells = look_here(description, noun, Look.of(holder.rgb, region), Look.of(other, edit.mask))
+        here = Look.of(holder.rgb, _pixels_of(noun, holder, region, parts))
+        look, tells = look_here(description, noun, here, Look.of(other, edit.mask))
         if edit.source and not tells and noun != PATCH and reason.role == "reason":
             # The photo does not lack a wing because its wing is another, nor because it is of the same colour.
             has = _nouns(query, np.ones_like(candidate.cells), parts)[noun] >= candidate.cells.sum() / 3

@@ -28,8 +28,9 @@ def colour_names(rgb: NDArray[np.uint8]) -> NDArray[np.intp]:
     is_red, is_warm = (hue < 15) | (hue >= 335), (hue < 70) | (hue >= 335)
     # Skylight makes shaded black and white bluish, so blue has to be stronger than other hues to count.
     is_neutral = (saturation < np.select([~is_cool, value > 0.7], [0.16, 0.24], 0.32)) | (chroma < 0.07)
+    is_shade = is_cool & (hue < 255) & (value < 0.45)
     rules = [
-        ("black", (value < 0.17) | ((value < 0.36) & (chroma < 0.1)) | (is_cool & (value < 0.45) & (chroma < 0.25))),
+        ("black", (value < 0.17) | ((value < 0.36) & (chroma < 0.1)) | (is_shade & (chroma < 0.25))),
         ("white", is_neutral & (value > 0.7)),
         ("grey", is_neutral),
         ("red", is_red & (saturation > 0.5) & (value > 0.45)),
