@@ -69,7 +69,7 @@ def forward(folder, files):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--images", type=int, default=480)
+    parser.add_argument("--images", type=int, default=240)
     parser.add_argument("--only", default="")
     options = parser.parse_args()
     files, against_peer, against_forward = files_of(options.images), [], []
