@@ -40,7 +40,7 @@ def _shares(parts, look, species):
 
 def judge(name, species, other, store, index, mask):
     """None for a name without both a look and a part, else whether it is right and whether it is a field mark."""
-    *looks, noun = [word for word in re.split(r" (?:at|in) the | \(", name)[0].split() if word != "and"]
+    *looks, noun = [word for word in re.split(r" (?:at the|in the|further) | \(", name)[0].split() if word != "and"]
     if not looks or noun not in _PARTS:
         return None
     parts, keypoints = _PARTS[noun]

@@ -12,6 +12,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import bird_names
+import names_released
 import torch
 from common import MODELS, WORK, gallery_for, markdown
 from edits import HELD_OUT, TUNED_ON, queries
@@ -22,6 +23,8 @@ from ratherthan.data.outlines import close_up, square_round
 JUDGEMENTS = Path(__file__).with_name("name_judgements.csv")
 NAMED_MODELS = ("ResNet-50", "ViT-S")
 BIRDS = (*TUNED_ON[:3], *HELD_OUT[:3])
+# The first release names the parts of ResNet-50's explanations of the photos that were not tuned on.
+RELEASED = "0.1.0"
 QUERIES = 12
 KEY = ("model", "domain", "image", "part", "name")
 
@@ -32,20 +35,25 @@ def mentions(case):
     model, domain = case
     gallery, rows = gallery_for(MODELS[model], domain), []
     gallery.concepts.name_automatically()
+    earlier = names_released.part_names(MODELS[model], domain) if model == "ResNet-50" and domain in HELD_OUT else {}
     for index in queries(gallery.store, QUERIES):
         why = gallery.explain(index)
         for reason, edit in zip(why.contrast.reasons, why.edits(), strict=True) if why.proof == "photo" else ():
-            source, name = reason.region.source, reason.concept.title
+            source, id = reason.region.source, reason.concept.id
             rgb = edit.source.rgb if source else gallery.store.parts.scene(why.pair.query).rgb
             mask = edit.source_mask if source else edit.mask
-            row = dict(zip(KEY, map(str, (model, domain, index, reason.concept.id, name)), strict=True))
-            row |= {"named": not re.search(r"\bpatch (at|in) the", name)}
-            if domain in BIRDS:
-                classes = (why.foil, why.fact) if source else (why.fact, why.foil)
-                row["bird"] = bird_names.judge(name, *classes, gallery.store, source.index if source else index, mask)
-            else:
-                row["picture"] = close_up(Image.fromarray(rgb), mask, square_round(mask))
-            rows.append(row)
+            for namer, name in (
+                {model: reason.concept.title} | ({RELEASED: earlier[id] or ""} if earlier else {})
+            ).items():
+                row = dict(zip(KEY, map(str, (namer, domain, index, id, name)), strict=True))
+                row |= {"named": bool(name) and not re.search(r"\bpatch (at the|in the|further)", name)}
+                if domain in BIRDS:
+                    classes = (why.foil, why.fact) if source else (why.fact, why.foil)
+                    holder = source.index if source else index
+                    row["bird"] = bird_names.judge(name, *classes, gallery.store, holder, mask) if name else None
+                else:
+                    row["picture"] = close_up(Image.fromarray(rgb), mask, square_round(mask))
+                rows.append(row)
     return rows
 
 
@@ -84,7 +92,7 @@ def tables(rows):
         true = {tuple(row[key] for key in KEY): row["true"] == "yes" for row in csv.DictReader(file)}
     others = [row for row in rows if row["domain"] not in BIRDS]
     for row in others:
-        row["true"] = true.get(tuple(row[key] for key in KEY))
+        row["true"] = true.get(tuple(row[key] for key in KEY)) if row["name"] else False
     if unjudged := [row for row in others if row["true"] is None]:
         ask_for_judgements(unjudged)
         print(f"{len(unjudged)} mentions have no judgement, and are left out.", file=sys.stderr)
@@ -93,7 +101,7 @@ def tables(rows):
         return [row for row in rows if row["domain"] in domains and row["model"] in models]
 
     def line(title, domains):
-        parts = (of(*domains), *(of(*domains, models=[model]) for model in NAMED_MODELS))
+        parts = (of(*domains), *(of(*domains, models=[model]) for model in (*NAMED_MODELS, RELEASED)))
         return [title, *(counted(row["true"] for row in some if row["true"] is not None) for some in parts)]
 
     birds, rest = [], []
@@ -103,6 +111,10 @@ def tables(rows):
     ):
         birds += [bird_line(title, of(*domains[:3])), *(bird_line(one, of(one)) for one in domains[:3])]
         rest += [line(other_title, domains[3:]), *(line(one, [one]) for one in domains[3:])]
+    birds += [
+        bird_line(f"not tuned on, ResNet-50{by}", of(*HELD_OUT[:3], models=[model]))
+        for model, by in (("ResNet-50", ""), (RELEASED, ", named by 0.1.0"))
+    ]
     header = [
         "birds",
         "mentions with a name",
@@ -110,7 +122,9 @@ def tables(rows):
         "of those, right",
         "sentences with a field mark",
     ]
-    return markdown(header, birds), markdown(["name true of the region", "both models", *NAMED_MODELS], rest)
+    return markdown(header, birds), markdown(
+        ["name true of the region", "both models", *NAMED_MODELS, "ResNet-50, named by 0.1.0"], rest
+    )
 
 
 def main():

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from PIL import ImageColor
 
 from ratherthan.concepts.names import Description
-from ratherthan.concepts.naming.looks import COLOURS, colour_names, place_of
+from ratherthan.concepts.naming.looks import COLOURS, colour_names, further, place_of
 from ratherthan.concepts.naming.vocabulary import built_in_terms, families
-from ratherthan.concepts.naming.wording import PATCH, Look, look_here, overall_name
+from ratherthan.concepts.naming.wording import PATCH, Classes, Look, look_here, overall_name
 
 WING = next(term for term in families()[0].parts if term.text == "wing")
 EVERYWHERE = np.ones((40, 40), bool)
@@ -86,3 +86,31 @@ def test_scenery_takes_no_colour_and_a_grey_photo_has_shades():
     rgb, mask = painted("silver"), np.zeros((40, 40), bool)
     rgb[:10, :10], mask[:10, :10] = 40, True
     assert look_here(Description(), PATCH, Look.of(rgb, mask), None)[0] == "dark"
+
+
+def test_the_colour_of_its_own_class_is_preferred_and_an_accident_of_one_photo_is_left_out():
+    wing, half_and_half = Description(WING, 0.9, {"green": 0.5, "blue": 0.5}), look("green", "blue", stripe=20)
+    green, blue = {"green": 0.7, "blue": 0.3}, {"green": 0.3, "blue": 0.7}
+    assert look_here(wing, WING, half_and_half, None, Classes(green, blue))[0] == "green"
+    assert look_here(wing, WING, half_and_half, None, Classes(blue, green))[0] == "blue"
+    assert look_here(wing, WING, look("purple"), None, Classes(green, blue))[0] is None
+
+
+@pytest.mark.parametrize("angle", [0, 0.5, 0.8, 1.6])
+def test_stripes_of_any_direction_are_told_from_spots(angle):
+    rows, columns = np.mgrid[:224, :224]
+    along, across = (np.cos(turn) * rows + np.sin(turn) * columns for turn in (angle, angle + np.pi / 2))
+    stripes, spots = np.sin(along * 0.7) > 0, np.sin(along * 0.7) + np.sin(across * 0.7) > 0.6
+    patterns = [
+        Look.of(np.where(marks[..., None], [90, 50, 16], [230, 200, 160]).astype(np.uint8), rows >= 0).pattern
+        for marks in (stripes, spots, rows < 100)
+    ]
+    assert patterns == ["striped", "spotted", None]
+
+
+def test_two_regions_in_one_ninth_of_the_frame_are_told_apart_by_where_they_lie():
+    mask = np.zeros((30, 30), bool)
+    mask[12:15, 12:15] = True
+    assert [further(np.roll(mask, step, axis), mask) for axis in (0, 1) for step in (-2, 2)] == [
+        f"further {way}" for way in ("up", "down", "left", "right")
+    ]

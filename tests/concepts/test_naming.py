@@ -1,7 +1,6 @@
 import json
 import shlex
 from collections import Counter
-from dataclasses import replace
 from types import SimpleNamespace
 
 import huggingface_hub
@@ -16,15 +15,16 @@ from torch.nn import functional
 
 import ratherthan
 from ratherthan.cli import run_command
-from ratherthan.concepts.names import Description, Name
+from ratherthan.concepts.names import Name
 from ratherthan.concepts.naming import namer, survey
 from ratherthan.concepts.naming.choosing import Chooser
 from ratherthan.concepts.naming.encoder import SHIPPED, Encoder
-from ratherthan.concepts.naming.survey import Sighting
+from ratherthan.concepts.naming.nouns import Shape
+from ratherthan.concepts.naming.regions import Region
+from ratherthan.concepts.naming.survey import Sighting, Survey
 from ratherthan.concepts.naming.vocabulary import Term, built_in_prompts, built_in_terms, families, read_vocabulary
 from ratherthan.concepts.naming.wording import Look
 from ratherthan.concepts.parts.scene import Scene
-from ratherthan.contrast.region_names import _pixels_of
 from ratherthan.errors import RatherthanError
 
 CPU = torch.device("cpu")
@@ -164,8 +164,8 @@ class Matching:
         return torch.tensor([float(amounts.get(phrase.split()[-1], 0)) for phrase in self.phrases])
 
     def describe(self, subject, shown, own=(), *, texture=0.1, on_subject=1.0, height=0.6, usually=None):
-        seen = Sighting(self.vector(shown), self.vector({subject: 1}), {}, texture, on_subject, height)
-        return Chooser(self, torch.stack([self.vector({}), self.vector(usually or {})]), own).describe(seen)
+        seen = Sighting(self.vector(shown), self.vector({subject: 1}), {}, Shape(height, texture), on_subject, None)
+        return Chooser(self, Survey([], torch.stack([self.vector({}), self.vector(usually or {})])), own).describe(seen)
 
     def noun(self, *args, **options):
         noun = self.describe(*args, **options).noun
@@ -245,15 +245,14 @@ def test_no_concept_of_a_named_gallery_is_bare_or_reads_like_another(tiny, own_g
         assert len(set(names)) == len(names)
 
 
-def test_a_parts_look_is_measured_without_the_backdrop_that_its_edit_takes_along(gallery):
+def test_a_parts_look_is_measured_without_the_backdrop_that_its_edit_takes_along():
     subject = np.zeros((8, 8), bool)
     subject[2:6, 2:6] = True
     layout = SimpleNamespace(grid=(8, 8), parts=subject.astype(int), subject=1.0 * subject, ground=1.0 - subject)
     on_it = subject.repeat(8, 0).repeat(8, 1)
     scene = Scene(layout, np.where(on_it[..., None], [72, 44, 102], 240).astype(np.uint8), None)
     handle, region = built_in_terms()["handle"], np.ones_like(on_it)
-    parts = [replace(gallery.concepts[0], description=Description(noun)) for noun in (None, handle)]
-    found = Look.of(scene.rgb, _pixels_of(handle, scene, region, parts))
+    found = Look.of(scene.rgb, Region(scene, region, None).pixels_of(handle))
     assert found.colours["purple"] > 0.95
     assert Look.of(scene.rgb, region).colours["white"] == 0.75
 

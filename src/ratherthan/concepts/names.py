@@ -1,6 +1,6 @@
 """The names of concepts on disk. A name belongs to a model, a layer and a set of channels or a fitted part."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, astuple, dataclass, field
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing_extensions import TypedDict
 
 from ratherthan.concepts.basis import Basis, Channels, Key, Kind
 from ratherthan.concepts.groups import scope
+from ratherthan.concepts.naming.legend import Legend
 from ratherthan.concepts.naming.vocabulary import LONGEST_NAME, Term, built_in_terms
 from ratherthan.errors import Outdated, RatherthanError
 from ratherthan.files import write_json
@@ -21,7 +22,7 @@ from ratherthan.store.writing import names_lock
 NAMES = "names.json"
 DEFAULT_MODEL = "google/siglip-base-patch16-224"
 # Beside the concepts' records, whose keys are channel numbers or name a part.
-_RECIPE = "recipe"
+_RECIPE, _LEGENDS = "recipe", "legends"
 
 
 @dataclass(frozen=True)
@@ -37,21 +38,19 @@ class Name:
 class Description:
     """What a name is put together from, anew for each image. Without a `noun`, it says only what can be measured.
 
-    `colours` are shares of the concept's pixels. `general` is the word for any part of its subject, such as "fur".
+    `colours` are shares of the concept's pixels. `legend` is the key of its family's, for a part.
     """
 
     noun: Term | None = None
     confidence: float = 0.0
     colours: Mapping[str, float] = field(default_factory=dict)
     pattern: str | None = None
-    general: Term | None = None
+    legend: str | None = None
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> Self:
-        terms = {
-            key: Term(**term | {"tags": tuple(term["tags"])}) for key in ("noun", "general") if (term := content[key])
-        }
-        return cls(**{**content, **terms})
+        noun = content["noun"] and Term.from_json(content["noun"])
+        return cls(noun, content["confidence"], content["colours"], content["pattern"], content.get("legend"))
 
 
 class ConceptJson(TypedDict):
@@ -173,6 +172,10 @@ class NameFile:
             content.get("model", DEFAULT_MODEL), tuple(Term(*term) for term in content.get("terms", ()))
         )
 
+    def legends(self, keys: Iterable[str]) -> dict[str, Legend]:
+        stored = self._read()[self.scope].get(_LEGENDS, {})
+        return {key: Legend.from_json(stored[key]) for key in keys}
+
     def set_manual(self, names: Mapping[Key, str | None], seen: Mapping[Key, str] | None = None) -> None:
         """Set all of them or none. An empty name takes the manual one away.
 
@@ -194,6 +197,7 @@ class NameFile:
         names: Mapping[Key, Name | None],
         descriptions: Mapping[Key, Description] = MappingProxyType({}),
         recipe: NamingRecipe | None = None,
+        legends: Mapping[str, Legend] = MappingProxyType({}),
     ) -> None:
         """None records that there is no name to be had."""
         with self._editing() as records:
@@ -201,6 +205,8 @@ class NameFile:
                 records.setdefault(_key(key), {})["description"] = asdict(description)
             for key, name in names.items():
                 records.setdefault(_key(key), {})["automatic"] = name and astuple(name)
+            if legends:
+                records.setdefault(_LEGENDS, {}).update({key: one.to_json() for key, one in legends.items()})
             if recipe:
                 records[_RECIPE] = {"model": recipe.model, "terms": [astuple(term)[:3] for term in recipe.terms]}
 

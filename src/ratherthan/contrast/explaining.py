@@ -90,7 +90,8 @@ def _by_edits(store: OpenGallery, pair: Pair, settings: Settings) -> Answer | No
     if choice is None:
         return None
     editor.keep_only(choice.candidates)
-    reasons = name_edits(store, edit_reasons(store, editor, choice, pair.decision, pair.donor.name), choice.candidates)
+    reasons = edit_reasons(store, editor, choice, pair.decision, pair.donor.name)
+    reasons = name_edits(store, reasons, choice.candidates, pair.fact, pair.foil)
     contrast = _changed(store, pair, editor, "verified", reasons)
     contrast = replace(
         contrast,

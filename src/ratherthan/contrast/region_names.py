@@ -9,21 +9,15 @@ from torch.nn import functional
 
 from ratherthan.concepts.channel_sets import ChannelSets
 from ratherthan.concepts.names import Concept, Description, Name
-from ratherthan.concepts.naming.looks import place_of
-from ratherthan.concepts.naming.vocabulary import OWN, PARTS, Term
-from ratherthan.concepts.naming.wording import BACKGROUND, PATCH, Look, look_here, named
+from ratherthan.concepts.naming.looks import further, place_of
+from ratherthan.concepts.naming.regions import Region
+from ratherthan.concepts.naming.vocabulary import Term
+from ratherthan.concepts.naming.wording import BACKGROUND, PATCH, Classes, Look, look_here, named
 from ratherthan.concepts.open_gallery import OpenGallery
 from ratherthan.concepts.parts.candidates import Candidate
 from ratherthan.concepts.parts.scene import Mask, Scene
 from ratherthan.contrast.result import Reason
 from ratherthan.store.pairs import Pair
-
-# Shares of a region's cells: for its own part's noun to stand, and for another to take its place.
-_OWN_NOUN, _OTHER_NOUN = 0.3, 0.5
-_OFF_SUBJECT = 0.1
-# The most of a subject that is called by the name of a small part.
-_SMALL = 0.3
-_LIKE_SUBJECT, _ENOUGH_PIXELS = 0.4, 0.2
 
 
 def _open_to_change(concept: Concept) -> Description | None:
@@ -31,85 +25,66 @@ def _open_to_change(concept: Concept) -> Description | None:
     return None if concept.name and concept.name.confidence is None else concept.description
 
 
-def _nouns(scene: Scene, cells: Mask, parts: Sequence[Concept]) -> Counter[Term | None]:
-    descriptions = (parts[part].description for part in scene.layout.parts[cells].tolist())
-    return Counter(description and description.noun for description in descriptions)
-
-
-def _wider(text: str) -> Term:
-    return Term(text, "a", PARTS, ("common",))
-
-
-def _noun_here(description: Description, scene: Scene, cells: Mask, parts: Sequence[Concept]) -> Term | None:
-    """An edit may reach far beyond its part, and then is called by what most of it is, or by the general word."""
-    own, nouns = description.noun, _nouns(scene, cells, parts)
-    if own is None or own.kind == OWN:
-        return own
-    if own.kind == PARTS and scene.layout.subject[cells].mean() < _OFF_SUBJECT and not scene.layout.is_one_surface:
-        return None
-    if "small" in own.tags and scene.layout.subject[cells].sum() > _SMALL * scene.layout.subject.sum():
-        return _wider(own.within) if own.within else description.general
-    if nouns[own] >= _OWN_NOUN * nouns.total():
-        return own
-    wider = Counter(noun.within or noun.text for noun in nouns.elements() if noun)
-    text, count = wider.most_common(1)[0] if wider else ("", 0)
-    if count >= _OTHER_NOUN * nouns.total():
-        return next((noun for noun in nouns if noun and noun.text == text), None) or _wider(text)
-    return description.general if own.kind == PARTS else BACKGROUND
-
-
-def _pixels_of(noun: Term, scene: Scene, region: Mask, parts: Sequence[Concept]) -> Mask:
-    """Those of a region that the noun stands for, without the neighbours and the backdrop that an edit takes along."""
-    if noun.kind != PARTS or noun == PATCH or "mark" in noun.tags:
-        return region
-    nouns = [part.description and part.description.noun for part in parts]
-    cells = np.array([bool(one and noun.text in (one.text, one.within)) for one in nouns])[scene.layout.parts]
-    its_own = scene.enlarged(cells) > 0.5
-    for wanted in (scene.like_subject((slice(None), slice(None))) > _LIKE_SUBJECT, its_own):
-        if (narrowed := region & wanted).sum() > _ENOUGH_PIXELS * region.sum():
-            region = narrowed
-    return region
-
-
 def _with_name(reason: Reason, name: Name) -> Reason:
     return replace(reason, concept=replace(reason.concept, name=name))
 
 
 def _distinct(reasons: Sequence[Reason], masks: Sequence[Mask | None]) -> list[Reason]:
-    """A bare patch, or a name that stands twice, gets its place. If that is not enough, it gets its id."""
+    """A bare patch, or a name that stands twice, gets its place: in the frame, beside the other, or else its id."""
+    titles = [reason.concept.title for reason in reasons]
     found = list(reasons)
-    for by_place in (True, False):
-        counts = Counter(reason.concept.title for reason in found)
-        for at, (reason, mask) in enumerate(zip(found, masks, strict=True)):
-            if mask is None or (name := reason.concept.name) is None:
-                continue
-            if counts[name.text] > 1 or (by_place and name.text.split()[-1] == PATCH.text):
-                addition = place_of(mask) if by_place else f"(concept {reason.concept.id})"
-                found[at] = _with_name(reason, replace(name, text=f"{name.text} {addition}"))
-    return found
+    for at, (reason, mask) in enumerate(zip(reasons, masks, strict=True)):
+        twins = [one for other, one in enumerate(masks) if other != at and titles[other] == titles[at]]
+        if mask is not None and (name := reason.concept.name) and (twins or name.text.split()[-1] == PATCH.text):
+            close = [one for one in twins if one is not None and place_of(one) == place_of(mask)]
+            found[at] = _with_name(
+                reason, replace(name, text=f"{name.text} {further(mask, close[0]) if close else place_of(mask)}")
+            )
+    counts = Counter(reason.concept.title for reason in found)
+    return [
+        _with_name(reason, replace(name, text=f"{name.text} (concept {reason.concept.id})"))
+        if mask is not None and (name := reason.concept.name) and counts[name.text] > 1
+        else reason
+        for reason, mask in zip(found, masks, strict=True)
+    ]
 
 
-def name_edits(store: OpenGallery, reasons: Sequence[Reason], candidates: Sequence[Candidate]) -> list[Reason]:
-    parts, found, masks = store.concepts(kind="parts"), [], list[Mask | None]()
-    for reason, candidate in zip(reasons, candidates, strict=True):
+def _cells_called(store: OpenGallery, scene: Scene, noun: Term) -> int:
+    """How many of the photo's cells are in parts of that noun, or of one that goes with it."""
+    nouns = (part.description.noun if part.description else None for part in store.concepts(kind="parts"))
+    return sum(
+        size for size, one in zip(scene.layout.sizes.tolist(), nouns, strict=True) if one and one.whole == noun.whole
+    )
+
+
+def name_edits(
+    store: OpenGallery, reasons: Sequence[Reason], candidates: Sequence[Candidate], fact: int, foil: int
+) -> list[Reason]:
+    descriptions, found, masks = [_open_to_change(reason.concept) for reason in reasons], [], list[Mask | None]()
+    legends = store.names.legends({one.legend for one in descriptions if one and one.legend})
+    for reason, candidate, description in zip(reasons, candidates, descriptions, strict=True):
         edit, query = candidate.edit, candidate.query
-        if (description := _open_to_change(reason.concept)) is None or not edit.area:
+        if description is None or not edit.area:
             found.append(reason)
             masks.append(None)
             continue
-        holder, region = (query, edit.mask) if edit.source is None else (edit.source, edit.source_mask)
-        assert region is not None
-        noun = _noun_here(description, holder, candidate.cells, parts) or PATCH
-        # A paste is compared with what it covers, and an erased part with its fill.
-        other = query.rgb if edit.source else np.asarray(store.preprocessing.picture(edit.values))
-        here = Look.of(holder.rgb, _pixels_of(noun, holder, region, parts))
-        look, tells = look_here(description, noun, here, Look.of(other, edit.mask))
+        legend, mask = (
+            legends.get(description.legend or ""),
+            edit.mask if edit.source_mask is None else edit.source_mask,
+        )
+        region = Region(edit.source or query, mask, legend)
+        noun, confidence = region.noun(description, candidate.part)
+        sides = (foil, fact) if edit.source else (fact, foil)
+        classes = Classes(*(legend.colours_of(side, noun) for side in sides)) if legend else None
+        # A paste is compared with what it covers.
+        covered = Look.of(query.rgb, Region(query, edit.mask, legend).pixels_of(noun)) if edit.source else None
+        look, tells = look_here(description, noun, Look.of(region.scene.rgb, region.pixels_of(noun)), covered, classes)
+        # The photo does not lack a wing because its wing is another, nor because it is of the same colour.
         if edit.source and not tells and noun != PATCH and reason.role == "reason":
-            # The photo does not lack a wing because its wing is another, nor because it is of the same colour.
-            has = _nouns(query, np.ones_like(candidate.cells), parts)[noun] >= candidate.cells.sum() / 3
+            has = _cells_called(store, query, noun) >= candidate.cells.sum() / 3
             if has or "general" in noun.tags or noun == BACKGROUND:
-                reason, look = replace(reason, role="differs"), None
-        found.append(_with_name(reason, named(noun, look, description.confidence)))
+                reason = replace(reason, role="differs")
+        found.append(_with_name(reason, named(noun, look, confidence)))
         masks.append(edit.mask)
     return _distinct(found, masks)
 

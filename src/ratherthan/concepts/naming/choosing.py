@@ -1,16 +1,16 @@
 """From how the naming model sees a concept to its noun and its pattern: the most exact words that are sure."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ratherthan.concepts.names import Description
 from ratherthan.concepts.naming.encoder import Encoder
+from ratherthan.concepts.naming.legend import Legend
 from ratherthan.concepts.naming.looks import PATTERNED
-from ratherthan.concepts.naming.survey import Sighting
+from ratherthan.concepts.naming.nouns import is_by_legend, vote
+from ratherthan.concepts.naming.survey import Sighting, Survey
 from ratherthan.concepts.naming.vocabulary import (
     ARTEFACTS,
     BACKGROUNDS,
@@ -28,11 +28,8 @@ _KNOWN_FAMILY, _SECOND_FAMILY = 3.0, 1.5
 _GALLERY_FAMILY = 0.7
 # Every patch carries the whole image's subject, so this much of the subject's mean is taken off.
 _SUBJECT_IN_PARTS, _SUBJECT_IN_SCENERY = 0.9, 0.5
-_RARE, _LARGE, _SMOOTH, _WRONG_HEIGHT = 2.5, 0.4, 1.2, 2.0
-# The heights at which a part may be, and the textures between which a region ceases to be featureless.
-_HEIGHTS = {"high": (0.5, 1.0), "upper": (-0.3, 1.0), "low": (-1.0, -0.3)}
-_FEATURELESS = (0.03, 0.06)
-_SHARPNESS, _SURE, _SURE_OF_WIDER = 2.0, 0.38, 0.55
+# A word that is not common has to lead the common ones by this much.
+_RARE, _SURE = 3.5, 0.38
 # Scenery's lead over the best part: enough for a concept that is off the subject, for naming it, and for any concept.
 _NOT_A_PART, _NAMED_SCENERY, _CLEARLY_SCENERY = -3.5, 2.0, 5.5
 _OFF_SUBJECT = 0.2
@@ -43,24 +40,25 @@ def _rarity(terms: Sequence[Term]) -> Tensor:
     return _RARE * torch.tensor([not term.is_common for term in terms])
 
 
-def _prior(term: Term, seen: Sighting) -> float:
-    """The naming model knows a wing or a spout by sight. A breast or a body it hardly sees, so that takes a prior."""
-    lowest, highest = next((span for tag, span in _HEIGHTS.items() if tag in term.tags), (-1, 1))
-    misplaced = max(lowest - seen.height, seen.height - highest, 0)
-    smooth = float(np.interp(seen.texture, _FEATURELESS, (_SMOOTH, 0))) if "smooth" in term.tags else 0
-    return smooth + _LARGE * ("large" in term.tags) - _RARE * (not term.is_common) - _WRONG_HEIGHT * misplaced
-
-
 class Chooser:
-    """`usual` holds the mean embeddings of the subjects and of the whole images.
+    """The user's `own` terms compete as parts in every family. `tag` tells this fit of the parts from others."""
 
-    The user's `own` terms compete as parts in every family.
-    """
-
-    def __init__(self, encoder: Encoder, usual: Tensor, own: Sequence[Term]) -> None:
-        self.encoder, self.own, self.families = encoder, own, families()
-        self.usual, self.usual_scene = usual
+    def __init__(self, encoder: Encoder, survey: Survey, own: Sequence[Term], tag: str = "") -> None:
+        self.encoder, self.survey, self.own, self.tag, self.families = encoder, survey, own, tag, families()
+        self.usual, self.usual_scene = survey.usual
         self.scenery, self.patterns = terms_of(BACKGROUNDS, ARTEFACTS), terms_of(PATTERNS)
+        self.legends: dict[str, Legend] = {}
+
+    def _legend(self, found: Iterable[Family], noun: Term | None) -> str | None:
+        """The key of the legend of the first family with that noun, if the gallery has parts."""
+        family = max(found, key=lambda one: noun in one.parts, default=None)
+        if family is None or self.survey.cells is None or self.survey.readout is None:
+            return None
+        if (key := f"{self.tag} {family.subjects[0]}") not in self.legends:
+            terms = [term for term in family.parts if term.is_common]
+            texts = self.encoder.texts([*map(family.prompts, terms)])
+            self.legends[key] = Legend.fit(terms, texts, self.survey.readout, self.survey.cells)
+        return key
 
     def _plain(self, terms: Sequence[Term]) -> Tensor:
         return self.encoder.texts([*map(plain_prompts, terms)])
@@ -90,21 +88,20 @@ class Chooser:
             texts, common = self.encoder.texts([*map(family.prompts, parts)]), [term.is_common for term in parts]
             rival = max(rival, float((texts[common] @ (seen.region - _SUBJECT_IN_SCENERY * self.usual)).max()))
             logits = (texts - texts[common].mean(0)) @ (seen.region - _SUBJECT_IN_PARTS * self.usual)
-            columns.append(logits - behind + torch.tensor([_prior(term, seen) for term in parts]))
+            columns.append(logits - behind - _rarity(parts))
             terms += parts
-        exact, wider = Counter[str](), Counter[str]()
-        for term, belief in zip(terms, (_SHARPNESS * torch.cat(columns)).softmax(0).tolist(), strict=True):
-            exact[term.text] += belief
-            wider[term.within or term.text] += belief
-        by_text = {term.text: term for term in reversed(terms)}
-        for ((text, belief),), least in ((exact.most_common(1), _SURE), (wider.most_common(1), _SURE_OF_WIDER)):
-            if belief >= least:
-                return by_text[text], belief, rival
-        return terms[0], 1 - exact.most_common(1)[0][1], rival
+        noun, belief = vote(terms, torch.cat(columns)[None], torch.ones(1), seen.shape)
+        if (key := self._legend(found, noun)) and self.survey.cells and is_by_legend(noun):
+            legend, where = self.legends[key], seen.weights > 0
+            noun, belief = vote(
+                legend.terms, legend.logits(self.survey.cells.places[where]), seen.weights[where], seen.shape
+            )
+        return noun, belief, rival
 
     def describe(self, seen: Sighting) -> Description:
         found = self._families(seen.scene)
         noun, belief, rival = self._part(seen, found) if found else (None, 0.0, None)
+        legend = self._legend(found, noun)
         apart = seen.region - _SUBJECT_IN_SCENERY * self.usual
         logits = self._plain(self.scenery) @ apart - _rarity(self.scenery)
         lead = float(logits.max()) - (float(logits.median()) + _CLEARLY_SCENERY if rival is None else rival)
@@ -112,13 +109,12 @@ class Chooser:
             belief = float(logits.softmax(0).max())
             is_named = lead > _NAMED_SCENERY and belief >= _SURE
             noun, belief = (self.scenery[int(logits.argmax())], belief) if is_named else (BACKGROUND, 1 - belief)
-            return Description(noun, round(belief, 3), seen.colours)
+            return Description(noun, round(belief, 3), seen.colours, None, legend)
         pattern = None
         # A face has contrasts of its own, which are no pattern.
-        if seen.texture > PATTERNED and not (noun and "head" in (noun.text, noun.within)):
+        if seen.shape.texture > PATTERNED and not (noun and noun.whole == "head"):
             logits = self._plain(self.patterns) @ apart - _rarity(self.patterns) / 2
             best = int(logits.argmax())
             # The first pattern is the lack of one.
             pattern = self.patterns[best].text if logits[best] - logits[0] > _CLEAR_PATTERN else None
-        general = next(iter(found)).parts[0] if found else None
-        return Description(noun, round(belief, 3), seen.colours, pattern, general)
+        return Description(noun, round(belief, 3), seen.colours, pattern, legend)

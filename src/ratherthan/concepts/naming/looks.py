@@ -35,9 +35,9 @@ def colour_names(rgb: NDArray[np.uint8]) -> NDArray[np.intp]:
         ("grey", is_neutral),
         ("red", is_red & (saturation > 0.5) & (value > 0.45)),
         ("pink", ((hue >= 300) | (hue < 10)) & (value > 0.55)),
-        ("orange", (hue < 42) & (saturation > 0.6) & (value > 0.68)),
+        ("orange", (hue < 42) & (saturation > np.where(value > 0.8, 0.5, 0.6)) & (value > 0.68)),
         ("yellow", (hue >= 40) & (hue < 66) & (saturation > 0.45) & (value > 0.55)),
-        ("beige", is_warm & (saturation < 0.45) & (value > 0.6)),
+        ("beige", is_warm & (saturation < np.where(value > 0.8, 0.5, 0.45)) & (value > 0.6)),
         ("brown", is_warm & ((hue < 56) | (hue >= 335))),
         ("green", hue < 170),
         ("blue", hue < 255),
@@ -45,11 +45,23 @@ def colour_names(rgb: NDArray[np.uint8]) -> NDArray[np.intp]:
     return np.select([test for _, test in rules], [COLOURS.index(name) for name, _ in rules], COLOURS.index("purple"))
 
 
+def _detail(rgb: NDArray[np.uint8]) -> NDArray[np.float32]:
+    lightness = rgb.mean(2, dtype=np.float32) / 255
+    return np.asarray(lightness - ndimage.uniform_filter(lightness, max(3, min(lightness.shape) // 20)))
+
+
 def texture_map(rgb: NDArray[np.uint8]) -> NDArray[np.float32]:
     """How far each pixel's lightness is from its surroundings', from 0 to 1."""
-    lightness = rgb.mean(2, dtype=np.float32) / 255
-    surroundings = ndimage.uniform_filter(lightness, max(3, min(lightness.shape) // 20))
-    return np.asarray(np.abs(lightness - surroundings))
+    return np.abs(_detail(rgb))
+
+
+def stripiness(rgb: NDArray[np.uint8], mask: NDArray[np.bool_]) -> float:
+    """From 0 for spots to 1 for stripes: how far neighbouring edges in the mask run the same way."""
+    detail = _detail(rgb)
+    down, across = ndimage.sobel(detail, 0), ndimage.sobel(detail, 1)
+    products = np.stack([across**2 - down**2, 2 * across * down, across**2 + down**2])
+    cosine, sine, energy = ndimage.gaussian_filter(products, min(mask.shape) / 56, axes=(1, 2))[:, mask]
+    return float(np.hypot(cosine, sine).sum() / max(energy.sum(), 1e-9))
 
 
 def colour_shares(names: NDArray[np.intp], weights: NDArray[np.generic]) -> dict[str, float]:
@@ -67,3 +79,9 @@ def place_of(mask: NDArray[np.bool_]) -> str:
     row, column = (int(3 * middle / side) for middle, side in zip(np.argwhere(mask).mean(0), mask.shape, strict=True))
     words = [("upper left", "top", "upper right"), ("left", "centre", "right"), ("lower left", "bottom", "lower right")]
     return f"{'in' if row == column == 1 else 'at'} the {words[row][column]}"
+
+
+def further(mask: NDArray[np.bool_], other: NDArray[np.bool_]) -> str:
+    """Where one region lies beside another, such as "further up"."""
+    down, right = np.argwhere(mask).mean(0) - np.argwhere(other).mean(0)
+    return f"further {('up', 'down')[int(down > 0)] if abs(down) >= abs(right) else ('left', 'right')[int(right > 0)]}"

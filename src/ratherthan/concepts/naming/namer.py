@@ -12,11 +12,13 @@ from ratherthan.concepts.open_gallery import OpenGallery
 def name_concepts(store: OpenGallery, wanted: dict[Basis, list[int]], recipe: NamingRecipe) -> None:
     """Name those ids of each basis. Naming all the concepts of one makes the recipe the gallery's own."""
     encoder = Encoder(recipe.model, store.device)
-    sightings, usual = survey(store, encoder, wanted)
-    chooser = Chooser(encoder, usual, recipe.terms)
+    seen = survey(store, encoder, wanted)
+    chooser = Chooser(encoder, seen, recipe.terms, store.fitted_parts.tag if store.fitted_parts else "")
     keys = [basis.key(id) for basis, ids in wanted.items() for id in ids]
-    described = {key: chooser.describe(seen) for key, seen in zip(keys, sightings, strict=True) if seen}
+    described = {key: chooser.describe(one) for key, one in zip(keys, seen.sightings, strict=True) if one}
     names = {key: overall_name(described[key]) if key in described else None for key in keys}
     is_whole = any(len(ids) == len(basis) for basis, ids in wanted.items())
     store.check_current()
-    store.names.set_automatic(names, dict.fromkeys(keys, Description()) | described, recipe if is_whole else None)
+    store.names.set_automatic(
+        names, dict.fromkeys(keys, Description()) | described, recipe if is_whole else None, chooser.legends
+    )

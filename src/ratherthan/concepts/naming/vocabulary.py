@@ -2,11 +2,12 @@
 
 import os
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
+from typing import Any, Self
 
 from ratherthan.data.tables import read_lines
 from ratherthan.errors import RatherthanError
@@ -25,6 +26,10 @@ class Term:
     kind: str
     tags: tuple[str, ...] = ()
 
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> Self:
+        return cls(**{**content, "tags": tuple(content["tags"])})
+
     @property
     def phrase(self) -> str:
         return f"{self.article} {self.text}".lstrip()
@@ -36,6 +41,11 @@ class Term:
     @property
     def within(self) -> str | None:
         return next((tag.removeprefix("in ") for tag in self.tags if tag.startswith("in ")), None)
+
+    @property
+    def whole(self) -> str:
+        """The word that it is within, or its own."""
+        return self.within or self.text
 
 
 def parse_term(line: str, kind: str = "", tags: Sequence[str] = ()) -> Term:

@@ -17,6 +17,7 @@ from ratherthan.concepts.naming.looks import (
     colour_names,
     colour_shares,
     is_grey,
+    stripiness,
     texture_map,
     weight_of,
 )
@@ -32,6 +33,10 @@ _BOTH, _UNIFORM = 0.25, 0.75
 # A dull colour is a region's only if it has this much of the share of the commonest.
 _LEADING = 0.75
 _SHADE = 0.04
+# Added to two classes' weights of a colour, so that traces make no contrast. From the second, a contrast is clear.
+_TRACE, _CLEAR = 0.08, 0.3
+# The stripiness from which a pattern is stripes, and the texture at which any region has one.
+_STRIPED, _BOLD = 0.55, 0.1
 
 
 def _commonest(shares: Shares) -> str:
@@ -42,13 +47,14 @@ def _commonest(shares: Shares) -> str:
 class Look:
     """What is measured of some pixels. `shade` is their mean lightness less the image's, and None in a colour photo.
 
-    `ground` is the commonest colour round them.
+    `ground` is the commonest colour round them. `pattern` is what their texture is, if it is one.
     """
 
     colours: Shares
     texture: float
     shade: float | None
     ground: str
+    pattern: str | None
 
     @classmethod
     def of(cls, rgb: NDArray[np.uint8], mask: NDArray[np.bool_]) -> Self:
@@ -58,7 +64,25 @@ class Look:
         shade = float(rgb[inside].mean() - np.median(rgb)) / 255 if is_grey(rgb) else None
         names = colour_names(rgb)
         ground = _commonest(colour_shares(names, ndimage.maximum_filter(mask, max(3, min(mask.shape) // 8)) & ~mask))
-        return cls(colour_shares(names, inside), float(texture_map(rgb)[inside].mean()), shade, ground)
+        # One strong edge raises the mean, but not the median.
+        texture = float(np.median(texture_map(rgb)[inside]))
+        pattern = ("striped" if stripiness(rgb, inside) > _STRIPED else "spotted") if texture > PATTERNED else None
+        return cls(colour_shares(names, inside), texture, shade, ground, pattern)
+
+
+@dataclass(frozen=True)
+class Classes:
+    """The colours of a noun in the class whose photo has the region, and in the other, where they are known."""
+
+    own: Shares | None = None
+    other: Shares | None = None
+
+    def contrast(self, colour: str) -> float:
+        """From −1 for a colour that only the other class has there, to 1 for one that only its own has."""
+        if self.own is None or self.other is None:
+            return 0.0
+        own, other = weight_of(colour, self.own), weight_of(colour, self.other)
+        return (own - other) / (own + other + _TRACE)
 
 
 def named(noun: Term, look: str | None, confidence: float) -> Name:
@@ -78,12 +102,12 @@ def _colour(shares: Shares, allowed: Mapping[str, float]) -> str | None:
     return "black and white" if best in ("black", "white") and min(shares["black"], shares["white"]) >= _BOTH else best
 
 
-def _may_have(noun: Term, colour: str, shares: Shares, ground: str) -> bool:
+def _may_have(noun: Term, colour: str, shares: Shares, ground: str, contrast: float = 0.0) -> bool:
     """The region of a mark or of a small part holds much else, whose colour is not the part's."""
     if "mark" in noun.tags:
         return colour != ground
     is_half_of_pair = colour in ("black", "white") and min(shares["black"], shares["white"]) >= _BOTH
-    leads = is_half_of_pair or shares[colour] >= _LEADING * max(shares.values())
+    leads = is_half_of_pair or shares[colour] >= _LEADING * (1 - max(contrast, 0)) * max(shares.values())
     return colour in VIVID or (leads and "small" not in noun.tags)
 
 
@@ -103,33 +127,50 @@ def overall_name(description: Description) -> Name:
     return named(noun, look if _takes_a_look(noun) else None, description.confidence)
 
 
-def look_here(description: Description, noun: Term, here: Look, other: Look | None) -> tuple[str | None, bool]:
+def _pattern(description: Description, noun: Term, here: Look) -> str | None:
+    """Stripes and spots are told apart in the pixels. A face has contrasts of its own, which are no pattern."""
+    if here.pattern is None or noun.whole == "head":
+        return None
+    if description.pattern not in (None, "striped", "spotted"):
+        return description.pattern
+    is_surface = not {"large", "smooth"}.isdisjoint(noun.tags)
+    return here.pattern if description.pattern or (is_surface and here.texture > _BOLD) else None
+
+
+def _merits(description: Description, noun: Term, here: Look, classes: Classes) -> dict[str, float]:
+    """Of the colours that the region has, and not by an accident of this one photo. Those of its class come first."""
+    merits = {}
+    for colour in COLOURS:
+        weight, contrast = weight_of(colour, here.colours), classes.contrast(colour)
+        usually = [weight_of(colour, shares) for shares in (description.colours, classes.own) if shares]
+        is_usual = max(usually, default=1) >= _USUAL or (colour in VIVID and contrast >= _CLEAR)
+        is_visible = weight * (1 + max(contrast, 0) * (colour in VIVID)) >= _VISIBLE
+        if is_visible and is_usual and _may_have(noun, colour, here.colours, here.ground, contrast):
+            merits[colour] = weight**0.5 * (1 + contrast) ** 2
+    return merits
+
+
+def look_here(
+    description: Description, noun: Term, here: Look, other: Look | None, classes: Classes | None = None
+) -> tuple[str | None, bool]:
     """A look that this region has, and whether it tells it from the `other` region, which has its place in a pair."""
     if not _takes_a_look(noun):
         return None, False
-    pattern = description.pattern if here.texture > PATTERNED else None
+    pattern, classes = _pattern(description, noun, here), classes or Classes()
     if here.shade is not None:
         shade = ("light" if here.shade > 0 else "dark") if abs(here.shade) > _SHADE else None
         return pattern or (shade if noun in (PATCH, BACKGROUND) else None), bool(pattern)
-    weights = {
-        colour: weight
-        for colour in COLOURS
-        if (weight := weight_of(colour, here.colours)) >= _VISIBLE
-        and _may_have(noun, colour, here.colours, here.ground)
-        and (not description.colours or weight_of(colour, description.colours) >= _USUAL)
-    }
+    merits = _merits(description, noun, here, classes)
+    colour = _colour(here.colours, merits)
     if other is None:
-        return _most_striking(_colour(here.colours, weights), pattern), False
-    telling = {
-        colour: weight - weight_of(colour, other.colours)
-        for colour, weight in weights.items()
-        if other.colours[colour] < _TELLING * here.colours[colour]
-    }
-    if telling or pattern:
+        return _most_striking(colour, pattern), False
+    telling = {one: merit for one, merit in merits.items() if other.colours[one] < _TELLING * here.colours[one]}
+    # A colour that the other class has more of is true, and misleads.
+    telling = {one: merit for one, merit in telling.items() if classes.contrast(one) > -_CLEAR}
+    if telling or (pattern and here.pattern != other.pattern):
         return _most_striking(_colour(here.colours, telling), pattern), True
-    colour = _colour(here.colours, weights)
     mine, theirs = (sum(weight_of(one, look.colours) for one in VIVID if one != colour) for look in (here, other))
     is_marked = other.texture > max(PATTERNED, 2 * here.texture) or theirs >= _USUAL
     if is_marked and "mark" not in noun.tags and mine < _USUAL / 2 and here.texture < max(PATTERNED, other.texture):
         return f"plain {colour}" if colour and here.colours.get(colour, 0) >= _UNIFORM else "plain", True
-    return colour, False
+    return _most_striking(colour, pattern), False
