@@ -26,6 +26,8 @@ BIRDS = (*TUNED_ON[:3], *HELD_OUT[:3])
 # The first release names the parts of ResNet-50's explanations of the photos that were not tuned on.
 RELEASED = "0.1.0"
 QUERIES = 12
+# They were set aside, but the errors on two were then studied.
+UNSEEN_BIRDS, STUDIED_BIRDS = ("albatrosses",), ("auklets", "warblers")
 KEY = ("model", "domain", "image", "part", "name")
 
 
@@ -105,16 +107,15 @@ def tables(rows):
         return [title, *(counted(row["true"] for row in some if row["true"] is not None) for some in parts)]
 
     birds, rest = [], []
-    for title, other_title, domains in (
-        ("**not tuned on**", "**looked at once before**", HELD_OUT),
-        ("**tuned on**", "**tuned on**", TUNED_ON),
-    ):
-        birds += [bird_line(title, of(*domains[:3])), *(bird_line(one, of(one)) for one in domains[:3])]
-        rest += [line(other_title, domains[3:]), *(line(one, [one]) for one in domains[3:])]
-    birds += [
-        bird_line(f"not tuned on, ResNet-50{by}", of(*HELD_OUT[:3], models=[model]))
-        for model, by in (("ResNet-50", ""), (RELEASED, ", named by 0.1.0"))
-    ]
+    for title, domains in (("not tuned on: albatrosses", UNSEEN_BIRDS), ("tuned on", (*TUNED_ON[:3], *STUDIED_BIRDS))):
+        birds += [
+            bird_line(f"**{title}**", of(*domains)),
+            *(bird_line(one, of(one)) for one in domains if len(domains) > 1),
+        ]
+    for model, by in (("ResNet-50", ""), (RELEASED, ", named by 0.1.0")):
+        birds.append(bird_line(f"albatrosses, auklets and warblers, ResNet-50{by}", of(*HELD_OUT[:3], models=[model])))
+    for title, domains in (("**looked at before**", HELD_OUT[3:]), ("**tuned on**", TUNED_ON[3:])):
+        rest += [line(title, domains), *(line(one, [one]) for one in domains)]
     header = [
         "birds",
         "mentions with a name",

@@ -29,7 +29,7 @@ def legend():
     colours = torch.where((NOUNS == 1) & torch.tensor([[True], [False]]), COLOURS.index("red"), COLOURS.index("blue"))
     level = torch.zeros(2, 64)
     shares = functional.one_hot(colours, len(COLOURS)).float()
-    cells = SampleCells(PLACES.expand(2, -1, -1), level + 1, level, level + 0.1, shares, torch.tensor([0, 1]))
+    cells = SampleCells(PLACES.expand(2, -1, -1), level + 1, level, level, level + 0.1, shares, torch.tensor([0, 1]))
     fitted = Legend.fit(TERMS, 5 * torch.eye(len(TERMS), 48), torch.eye(48), cells)
     return Legend.from_json(json.loads(json.dumps(fitted.to_json())))
 
@@ -48,19 +48,19 @@ def test_the_readout_is_a_ridge_regression():
     random = torch.Generator().manual_seed(0)
     places, embeddings, weights = (torch.rand(90, size, generator=random) for size in (4, 6, 1))
     rows = functional.pad(places, (0, 1), value=1.0)
-    penalty = 2 * float((weights * places**2).sum(0).mean())
+    penalty = 8 * float((weights * places**2).sum(0).mean())
     exact = Ridge(penalty, fit_intercept=False).fit(rows, embeddings, weights[:, 0].numpy()).coef_.T[:-1]
     assert np.allclose(fit_readout(places, weights, (rows * weights).T @ embeddings), exact, atol=1e-5)
 
 
 def test_a_region_has_the_noun_of_its_cells_whatever_its_part_is_called(legend):
-    nouns = [region(legend, at).noun(Description(HANDLE, 0.9), 2)[0] for at in (range(3), range(5, 8), range(8))]
+    nouns = [region(legend, at).noun(Description(HANDLE, 0.9), [2])[0] for at in (range(3), range(5, 8), range(8))]
     assert nouns == [SPOUT, HANDLE, BODY]
 
 
 def test_a_rare_word_or_scenery_needs_its_own_part_and_a_part_needs_the_subject(legend):
     def noun(word, part, subject=1.0):
-        return region(legend, range(3), subject).noun(Description(built_in_terms()[word], 0.9), part)[0].text
+        return region(legend, range(3), subject).noun(Description(built_in_terms()[word], 0.9), [part])[0].text
 
     assert [noun("cork", 1), noun("cork", 2)] == ["cork", "spout"]
     assert [noun("snow", 1, 0.1), noun("snow", 2, 0.1), noun("snow", 1)] == ["snow", "background", "spout"]

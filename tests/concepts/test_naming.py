@@ -164,7 +164,9 @@ class Matching:
         return torch.tensor([float(amounts.get(phrase.split()[-1], 0)) for phrase in self.phrases])
 
     def describe(self, subject, shown, own=(), *, texture=0.1, on_subject=1.0, height=0.6, usually=None):
-        seen = Sighting(self.vector(shown), self.vector({subject: 1}), {}, Shape(height, texture), on_subject, None)
+        seen = Sighting(
+            self.vector(shown), self.vector({subject: 1}), {}, texture, Shape(height, texture), on_subject, None
+        )
         return Chooser(self, Survey([], torch.stack([self.vector({}), self.vector(usually or {})])), own).describe(seen)
 
     def noun(self, *args, **options):

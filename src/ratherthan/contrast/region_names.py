@@ -15,7 +15,7 @@ from ratherthan.concepts.naming.vocabulary import Term
 from ratherthan.concepts.naming.wording import BACKGROUND, PATCH, Classes, Look, look_here, named
 from ratherthan.concepts.open_gallery import OpenGallery
 from ratherthan.concepts.parts.candidates import Candidate
-from ratherthan.concepts.parts.scene import Mask, Scene
+from ratherthan.concepts.parts.scene import Mask
 from ratherthan.contrast.result import Reason
 from ratherthan.store.pairs import Pair
 
@@ -49,18 +49,16 @@ def _distinct(reasons: Sequence[Reason], masks: Sequence[Mask | None]) -> list[R
     ]
 
 
-def _cells_called(store: OpenGallery, scene: Scene, noun: Term) -> int:
-    """How many of the photo's cells are in parts of that noun, or of one that goes with it."""
-    nouns = (part.description.noun if part.description else None for part in store.concepts(kind="parts"))
-    return sum(
-        size for size, one in zip(scene.layout.sizes.tolist(), nouns, strict=True) if one and one.whole == noun.whole
-    )
+def _called(nouns: Sequence[Term | None], noun: Term | None) -> list[int]:
+    """The parts that have that noun, or one that goes with it."""
+    return [part for part, one in enumerate(nouns) if one and noun and one.whole == noun.whole]
 
 
 def name_edits(
     store: OpenGallery, reasons: Sequence[Reason], candidates: Sequence[Candidate], fact: int, foil: int
 ) -> list[Reason]:
     descriptions, found, masks = [_open_to_change(reason.concept) for reason in reasons], [], list[Mask | None]()
+    nouns = [part.description.noun if part.description else None for part in store.concepts(kind="parts")]
     legends = store.names.legends({one.legend for one in descriptions if one and one.legend})
     for reason, candidate, description in zip(reasons, candidates, descriptions, strict=True):
         edit, query = candidate.edit, candidate.query
@@ -73,7 +71,7 @@ def name_edits(
             edit.mask if edit.source_mask is None else edit.source_mask,
         )
         region = Region(edit.source or query, mask, legend)
-        noun, confidence = region.noun(description, candidate.part)
+        noun, confidence = region.noun(description, _called(nouns, description.noun))
         sides = (foil, fact) if edit.source else (fact, foil)
         classes = Classes(*(legend.colours_of(side, noun) for side in sides)) if legend else None
         # A paste is compared with what it covers.
@@ -81,7 +79,7 @@ def name_edits(
         look, tells = look_here(description, noun, Look.of(region.scene.rgb, region.pixels_of(noun)), covered, classes)
         # The photo does not lack a wing because its wing is another, nor because it is of the same colour.
         if edit.source and not tells and noun != PATCH and reason.role == "reason":
-            has = _cells_called(store, query, noun) >= candidate.cells.sum() / 3
+            has = query.layout.sizes[_called(nouns, noun)].sum() >= candidate.cells.sum() / 3
             if has or "general" in noun.tags or noun == BACKGROUND:
                 reason = replace(reason, role="differs")
         found.append(_with_name(reason, named(noun, look, confidence)))

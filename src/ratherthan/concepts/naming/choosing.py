@@ -17,6 +17,7 @@ from ratherthan.concepts.naming.vocabulary import (
     PATTERNS,
     Family,
     Term,
+    coloured_prompts,
     families,
     plain_prompts,
     terms_of,
@@ -56,7 +57,9 @@ class Chooser:
             return None
         if (key := f"{self.tag} {family.subjects[0]}") not in self.legends:
             terms = [term for term in family.parts if term.is_common]
-            texts = self.encoder.texts([*map(family.prompts, terms)])
+            texts = self.encoder.texts([*map(family.prompts, terms)]) + self.encoder.texts(
+                [*map(coloured_prompts, terms)]
+            )
             self.legends[key] = Legend.fit(terms, texts, self.survey.readout, self.survey.cells)
         return key
 
@@ -112,7 +115,7 @@ class Chooser:
             return Description(noun, round(belief, 3), seen.colours, None, legend)
         pattern = None
         # A face has contrasts of its own, which are no pattern.
-        if seen.shape.texture > PATTERNED and not (noun and noun.whole == "head"):
+        if seen.texture > PATTERNED and not (noun and noun.whole == "head"):
             logits = self._plain(self.patterns) @ apart - _rarity(self.patterns) / 2
             best = int(logits.argmax())
             # The first pattern is the lack of one.

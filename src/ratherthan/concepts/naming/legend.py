@@ -12,11 +12,11 @@ from ratherthan.concepts.naming.looks import COLOURS, Shares
 from ratherthan.concepts.naming.nouns import beliefs, priors, wider
 from ratherthan.concepts.naming.vocabulary import Term
 
-_RIDGE, _GAIN = 2.0, 1.5
+_RIDGE, _GAIN = 8.0, 1.5
 # Logits that vary less than this over the subjects are not raised to the full gain.
-_FAINTEST = 0.2
+_FAINTEST, _LOUDER = 0.2, 0.75
 # Taking off the mean costs most the nouns that fill most of a subject. Of those, the general word gets less back.
-_LARGE = (1.0, 0.5)
+_LARGE = (0.45, 0.1)
 # A class's colours of a noun are kept if it has that many cells of it, and a colour if it has that share.
 _FEWEST_CELLS, _LEAST_SHARE = 6, 0.01
 
@@ -29,6 +29,7 @@ class SampleCells:
     subject: Tensor
     heights: Tensor
     textures: Tensor
+    roughness: Tensor
     colours: Tensor | None
     classes: Tensor
 
@@ -69,7 +70,7 @@ class Legend:
         mean = weights @ logits
         spread = (weights @ (logits - mean) ** 2).sqrt().clamp(min=1e-6)
         # A word that the model responds to faintly, such as "breast", is made louder.
-        gains = _GAIN / (spread * spread.mean().clamp(min=_FAINTEST)).sqrt()
+        gains = _GAIN / spread**_LOUDER / spread.mean().clamp(min=_FAINTEST) ** (1 - _LOUDER)
         large = torch.tensor([_LARGE["general" in term.tags] * ("large" in term.tags) for term in terms])
         plain = cls(tuple(terms), torch.cat([gains * slopes, (large - gains * mean)[None]]).round(decimals=3), {})
         return cls(plain.terms, plain.weights, plain._colours_by_class(cells))
@@ -77,7 +78,7 @@ class Legend:
     def _colours_by_class(self, cells: SampleCells) -> dict[str, dict[str, Shares]]:
         if cells.colours is None:
             return {}
-        members, found = self.members(cells.places, cells.heights, cells.textures), dict[str, dict[str, Shares]]()
+        members, found = self.members(cells.places, cells.heights, cells.roughness), dict[str, dict[str, Shares]]()
         # The general word is said of any part of the subject.
         members[..., 0] = 1
         for one in cells.classes.unique().tolist():
@@ -97,9 +98,9 @@ class Legend:
     def logits(self, places: Tensor) -> Tensor:
         return places @ self.weights[:-1] + self.weights[-1]
 
-    def members(self, places: Tensor, heights: Tensor, textures: Tensor) -> Tensor:
+    def members(self, places: Tensor, heights: Tensor, roughness: Tensor) -> Tensor:
         """`(..., terms)`: the belief that each cell by itself is on each noun, or on one within it."""
-        exact = beliefs(self.logits(places) + priors(self.terms, heights, textures))
+        exact = beliefs(self.logits(places) + priors(self.terms, heights, roughness))
         return torch.zeros_like(exact).index_add(-1, wider(self.terms), exact)
 
     def colours_of(self, prediction: int, noun: Term) -> Shares | None:

@@ -36,7 +36,7 @@ def colour_names(rgb: NDArray[np.uint8]) -> NDArray[np.intp]:
         ("red", is_red & (saturation > 0.5) & (value > 0.45)),
         ("pink", ((hue >= 300) | (hue < 10)) & (value > 0.55)),
         ("orange", (hue < 42) & (saturation > np.where(value > 0.8, 0.5, 0.6)) & (value > 0.68)),
-        ("yellow", (hue >= 40) & (hue < 66) & (saturation > 0.45) & (value > 0.55)),
+        ("yellow", (hue >= 40) & (hue < 66) & (saturation > 0.45) & (value > 0.48)),
         ("beige", is_warm & (saturation < np.where(value > 0.8, 0.5, 0.45)) & (value > 0.6)),
         ("brown", is_warm & ((hue < 56) | (hue >= 335))),
         ("green", hue < 170),
@@ -53,6 +53,18 @@ def _detail(rgb: NDArray[np.uint8]) -> NDArray[np.float32]:
 def texture_map(rgb: NDArray[np.uint8]) -> NDArray[np.float32]:
     """How far each pixel's lightness is from its surroundings', from 0 to 1."""
     return np.abs(_detail(rgb))
+
+
+def roughness_map(rgb: NDArray[np.uint8]) -> NDArray[np.float32]:
+    """The texture for the light that there is, so that white down is smoother than dark feathers."""
+    detail = _detail(rgb)
+    return np.asarray(0.6 * np.abs(detail) / (rgb.mean(2, dtype=np.float32) / 255 - detail + 0.15))
+
+
+def core_of(mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """A region's edge has the colours of its neighbours, and a contrast that is no pattern."""
+    core: NDArray[np.bool_] = ndimage.minimum_filter(mask, max(1, min(mask.shape) // 45))
+    return core if core.sum() > mask.sum() / 3 else mask
 
 
 def stripiness(rgb: NDArray[np.uint8], mask: NDArray[np.bool_]) -> float:

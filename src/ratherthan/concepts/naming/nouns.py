@@ -1,4 +1,4 @@
-"""Choosing a region's noun among a family's: by the votes of its cells, and by its size, height and texture."""
+"""Choosing a region's noun among a family's: by the votes of its cells, and by its size, height and roughness."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,15 +10,15 @@ from torch import Tensor
 from ratherthan.concepts.naming.vocabulary import PARTS, Term
 
 # In logits. The last is for a region that is the whole subject.
-_LARGE, _SMOOTH, _WRONG_HEIGHT, _WITHIN, _TOO_LARGE = 0.4, 1.2, 4.5, 0.7, 8.0
-# The heights at which a part may be, and the textures between which a region ceases to be featureless.
-_HEIGHTS = {"high": (0.5, 1.0), "upper": (-0.3, 1.0), "low": (-1.0, -0.3)}
+_LARGE, _SMOOTH, _WRONG_HEIGHT, _WITHIN, _TOO_LARGE = 0.4, 1.8, 4.5, 0.7, 8.0
+# The heights at which a part may be, and the roughness between which a region ceases to be featureless.
+_HEIGHTS = {"high": (0.5, 1.0), "upper": (-0.3, 0.5), "low": (-1.0, 0.0)}
 _FEATURELESS = (0.03, 0.06)
 # A region that covers this much of the subject is no one part of it.
 _WHOLE = 0.7
 _SHARPNESS = 2.0
 # Beliefs: in a noun with all that is within it, and in one of those, as a share of that.
-_SURE, _SURE_WITHIN = 0.33, 0.55
+_SURE, _SURE_WITHIN = 0.33, 0.7
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Shape:
     """`height` runs from −1 at the subject's foot to 1 at its top. `share` is how much of the subject it covers."""
 
     height: float
-    texture: float
+    roughness: float
     share: float = 0.0
 
 
@@ -44,14 +44,14 @@ def heights(subjects: Tensor) -> Tensor:
     return (above / spread).clamp(-1, 1).expand_as(subjects)
 
 
-def priors(terms: Sequence[Term], height: Tensor | float, texture: Tensor | float, share: float = 0.0) -> Tensor:
+def priors(terms: Sequence[Term], height: Tensor | float, roughness: Tensor | float, share: float = 0.0) -> Tensor:
     """`(..., terms)`. The naming model knows a wing or a spout by sight, but hardly sees a breast or a body."""
     spans = [next((span for tag, span in _HEIGHTS.items() if tag in term.tags), (-1, 1)) for term in terms]
     lowest, highest = torch.tensor(spans).T
-    height, texture = (torch.as_tensor(value)[..., None] for value in (height, texture))
+    height, roughness = (torch.as_tensor(value)[..., None] for value in (height, roughness))
     tags = ("smooth", "large", "small")
     smooth, large, small = torch.tensor([[float(tag in term.tags) for term in terms] for tag in tags])
-    featureless = ((_FEATURELESS[1] - texture) / float(np.ptp(_FEATURELESS))).clamp(0, 1)
+    featureless = ((_FEATURELESS[1] - roughness) / float(np.ptp(_FEATURELESS))).clamp(0, 1)
     found: Tensor = (
         _SMOOTH * featureless * smooth
         + _LARGE * large
@@ -77,7 +77,7 @@ def vote(terms: Sequence[Term], logits: Tensor, weights: Tensor, shape: Shape) -
 
     An unsure one gives way to a wider word: "eye", "head", and at last the first term, such as "plumage".
     """
-    exact = weights / weights.sum() @ beliefs(logits + priors(terms, shape.height, shape.texture, shape.share))
+    exact = weights / weights.sum() @ beliefs(logits + priors(terms, shape.height, shape.roughness, shape.share))
     groups = wider(terms)
     belief, best = torch.zeros_like(exact).index_add(0, groups, exact).max(0)
     if belief < _SURE or shape.share > _WHOLE:

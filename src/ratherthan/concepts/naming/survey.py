@@ -14,7 +14,7 @@ from ratherthan.concepts.basis import Basis
 from ratherthan.concepts.examples import find_examples
 from ratherthan.concepts.naming.encoder import Encoder, read_embeddings, write_embeddings
 from ratherthan.concepts.naming.legend import SampleCells, fit_readout
-from ratherthan.concepts.naming.looks import COLOURS, colour_names, is_grey, texture_map
+from ratherthan.concepts.naming.looks import COLOURS, colour_names, is_grey, roughness_map, texture_map
 from ratherthan.concepts.naming.nouns import Shape, heights
 from ratherthan.concepts.open_gallery import EMBEDDINGS, OpenGallery
 from ratherthan.data.batches import balanced_sample, chunks
@@ -38,6 +38,7 @@ class Sighting:
     region: Tensor
     scene: Tensor
     colours: dict[str, float]
+    texture: float
     shape: Shape
     on_subject: float
     weights: Tensor
@@ -130,13 +131,17 @@ def _cells(
         names = torch.from_numpy(np.stack([colour_names(rgb)[::2, ::2] for rgb in rgbs]))
         pixels = functional.one_hot(names, len(COLOURS)).permute(0, 3, 1, 2).float()
         colours = functional.adaptive_avg_pool2d(pixels, grid).flatten(2).mT
-    textures = functional.adaptive_avg_pool2d(torch.from_numpy(np.stack([*map(texture_map, rgbs)])), grid)
+    textures, roughness = (
+        functional.adaptive_avg_pool2d(torch.from_numpy(np.stack([*map(measure, rgbs)])), grid).flatten(1)
+        for measure in (texture_map, roughness_map)
+    )
     classes = store.table.predictions[store.table.places(indices)]
     return SampleCells(
         _resized(places, grid).flatten(2).mT,
         subjects.flatten(1),
         heights(subjects).flatten(1),
-        textures.flatten(1),
+        textures,
+        roughness,
         colours,
         torch.from_numpy(classes),
     )
@@ -157,8 +162,11 @@ def _sighting(embeddings: Tensor, weights: Tensor, cells: SampleCells) -> Sighti
                 strict=True,
             )
         )
+    roughness = float(np.quantile(cells.roughness, 0.5, weights=shares.numpy(), method="inverted_cdf"))
     covered = float(shares.sum(1) @ ((weights * cells.subject).sum(1) / cells.subject.sum(1)))
-    return Sighting(embeddings[0], embeddings[1], colours, Shape(height, texture, covered), on_subject, weights)
+    return Sighting(
+        embeddings[0], embeddings[1], colours, texture, Shape(height, roughness, covered), on_subject, weights
+    )
 
 
 def survey(store: OpenGallery, encoder: Encoder, wanted: dict[Basis, list[int]]) -> Survey:

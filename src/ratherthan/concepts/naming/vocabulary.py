@@ -69,7 +69,13 @@ class Family:
 
     def prompts(self, term: Term) -> Prompts:
         """A word such as "lip" means little without an owner. The mean over several owners leaves the word itself."""
-        return (*(f"close-up of the {term.text} of {subject}" for subject in self.subjects), *plain_prompts(term))
+        words = [term.text, *(tag.removeprefix("or ") for tag in term.tags if tag.startswith("or "))]
+        return (*(f"close-up of the {word} of {one}" for word in words for one in self.subjects), *plain_prompts(term))
+
+
+def coloured_prompts(term: Term) -> Prompts:
+    """Captions mention a plain part, such as a breast, mostly with its colour. The mean leaves the part."""
+    return tuple(f"{colour} {term.text}" for colour in ("white", "black", "brown", "yellow"))
 
 
 def plain_prompts(term: Term) -> Prompts:
@@ -110,7 +116,8 @@ def families() -> list[Family]:
 def built_in_prompts() -> list[Prompts]:
     """All that naming asks about without words of the user's."""
     of_families = [[*family.subject_prompts(), *map(family.prompts, family.parts)] for family in families()]
-    others = map(plain_prompts, terms_of(BACKGROUNDS, ARTEFACTS, PATTERNS))
+    others = [*map(plain_prompts, terms_of(BACKGROUNDS, ARTEFACTS, PATTERNS))]
+    others += [coloured_prompts(term) for family in families() for term in family.parts if term.is_common]
     return [*dict.fromkeys([*(prompts for some in of_families for prompts in some), *others])]
 
 

@@ -16,6 +16,7 @@ from ratherthan.concepts.naming.looks import (
     Shares,
     colour_names,
     colour_shares,
+    core_of,
     is_grey,
     stripiness,
     texture_map,
@@ -33,8 +34,8 @@ _BOTH, _UNIFORM = 0.25, 0.75
 # A dull colour is a region's only if it has this much of the share of the commonest.
 _LEADING = 0.75
 _SHADE = 0.04
-# Added to two classes' weights of a colour, so that traces make no contrast. From the second, a contrast is clear.
-_TRACE, _CLEAR = 0.08, 0.3
+# Added to two classes' weights of a colour, so that traces make no contrast. Then two levels of contrast.
+_TRACE, _CLEAR, _STARK = 0.08, 0.3, 0.5
 # The stripiness from which a pattern is stripes, and the texture at which any region has one.
 _STRIPED, _BOLD = 0.55, 0.1
 
@@ -58,9 +59,7 @@ class Look:
 
     @classmethod
     def of(cls, rgb: NDArray[np.uint8], mask: NDArray[np.bool_]) -> Self:
-        # A region's edge has the colours of its neighbours, and a contrast that is no pattern.
-        core = ndimage.minimum_filter(mask, max(1, min(mask.shape) // 45))
-        inside = core if core.sum() > mask.sum() / 3 else mask
+        inside = core_of(mask)
         shade = float(rgb[inside].mean() - np.median(rgb)) / 255 if is_grey(rgb) else None
         names = colour_names(rgb)
         ground = _commonest(colour_shares(names, ndimage.maximum_filter(mask, max(3, min(mask.shape) // 8)) & ~mask))
@@ -111,8 +110,10 @@ def _may_have(noun: Term, colour: str, shares: Shares, ground: str, contrast: fl
     return colour in VIVID or (leads and "small" not in noun.tags)
 
 
-def _most_striking(colour: str | None, pattern: str | None) -> str | None:
-    return colour if colour in VIVID else pattern or colour
+def _most_striking(colour: str | None, pattern: str | None, classes: Classes | None = None) -> str | None:
+    """A vivid colour, or one that sets the class apart, before a pattern. Any warm colour is brown in the shade."""
+    is_telling = classes is not None and colour is not None and colour != "brown" and classes.contrast(colour) >= _STARK
+    return colour if colour in VIVID or is_telling else pattern or colour
 
 
 def overall_name(description: Description) -> Name:
@@ -163,14 +164,14 @@ def look_here(
     merits = _merits(description, noun, here, classes)
     colour = _colour(here.colours, merits)
     if other is None:
-        return _most_striking(colour, pattern), False
+        return _most_striking(colour, pattern, classes), False
     telling = {one: merit for one, merit in merits.items() if other.colours[one] < _TELLING * here.colours[one]}
     # A colour that the other class has more of is true, and misleads.
     telling = {one: merit for one, merit in telling.items() if classes.contrast(one) > -_CLEAR}
     if telling or (pattern and here.pattern != other.pattern):
-        return _most_striking(_colour(here.colours, telling), pattern), True
+        return _most_striking(_colour(here.colours, telling), pattern, classes), True
     mine, theirs = (sum(weight_of(one, look.colours) for one in VIVID if one != colour) for look in (here, other))
     is_marked = other.texture > max(PATTERNED, 2 * here.texture) or theirs >= _USUAL
     if is_marked and "mark" not in noun.tags and mine < _USUAL / 2 and here.texture < max(PATTERNED, other.texture):
         return f"plain {colour}" if colour and here.colours.get(colour, 0) >= _UNIFORM else "plain", True
-    return _most_striking(colour, pattern), False
+    return _most_striking(colour, pattern, classes), False
