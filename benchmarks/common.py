@@ -8,6 +8,7 @@ import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from PIL import Image, ImageEnhance, ImageOps
@@ -105,6 +106,19 @@ def in_own_process(function, *arguments):
     """The function's result, and the peak memory in MB of a process that did nothing else."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(_call, function, arguments).result()
+
+
+def _on_one_core(function, argument):
+    import torch
+
+    torch.set_num_threads(1)
+    return function(argument)
+
+
+def in_parallel(function, arguments):
+    """The results in order, with a process on each core."""
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+        return [*pool.map(partial(_on_one_core, function), arguments)]
 
 
 def plain_model(folder):

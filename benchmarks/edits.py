@@ -15,9 +15,9 @@ from edit_truth import defect_of, keypoints_in
 from PIL import Image
 
 import ratherthan
+from ratherthan.concepts.parts.control import control
 from ratherthan.data.alterations import alter, parse_alteration
 from ratherthan.data.outlines import outlined
-from ratherthan.evaluation.control import control
 
 TUNED_ON = ("blackbirds", "woodpeckers", "orioles", "cats", "tiles", "teapots")
 HELD_OUT = ("albatrosses", "auklets", "warblers", "coffee", "shirts", "wolves")

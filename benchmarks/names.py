@@ -5,16 +5,13 @@ Mentions without a judgement are drawn into benchmarks/work/names-DOMAIN.jpg and
 
 import csv
 import math
-import multiprocessing
 import re
 import sys
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import bird_names
 import names_released
-import torch
-from common import MODELS, WORK, gallery_for, markdown
+from common import MODELS, WORK, gallery_for, in_parallel, markdown
 from edits import HELD_OUT, TUNED_ON, queries
 from PIL import Image, ImageDraw
 
@@ -33,7 +30,6 @@ KEY = ("model", "domain", "image", "part", "name")
 
 def mentions(case):
     """A row for each part of each explanation, with a close-up of its region in the image that has it."""
-    torch.set_num_threads(1)
     model, domain = case
     gallery, rows = gallery_for(MODELS[model], domain), []
     gallery.concepts.name_automatically()
@@ -130,8 +126,7 @@ def tables(rows):
 
 def main():
     cases = [(model, domain) for domain in (*HELD_OUT, *TUNED_ON) for model in NAMED_MODELS]
-    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-        print(*tables([row for rows in pool.map(mentions, cases) for row in rows]), sep="\n\n")
+    print(*tables([row for rows in in_parallel(mentions, cases) for row in rows]), sep="\n\n")
 
 
 if __name__ == "__main__":

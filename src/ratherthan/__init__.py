@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from ratherthan.api.gallery import Gallery, load
     from ratherthan.api.indexing import index, upgrade
     from ratherthan.auditing.audit import audit
+    from ratherthan.comparison.compare import compare
     from ratherthan.evaluation.evaluate import evaluate
     from ratherthan.running import demo, run
     from ratherthan.suppression.suppress import suppress
@@ -22,6 +23,7 @@ __all__ = [
     "Gallery",
     "RatherthanError",
     "audit",
+    "compare",
     "demo",
     "evaluate",
     "finetune",
@@ -39,6 +41,7 @@ _MODULES = {
     "Explanation": "api.explanation",
     "Gallery": "api.gallery",
     "audit": "auditing.audit",
+    "compare": "comparison.compare",
     "demo": "running",
     "evaluate": "evaluation.evaluate",
     "finetune": "api.finetuning",

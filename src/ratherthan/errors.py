@@ -8,6 +8,10 @@ class RatherthanError(ValueError):
     """A mistake that the user can mend. The message is one line: the cause, then the remedy."""
 
 
+class CheckFailed(Exception):
+    """A result is above the limit of --fail-above."""
+
+
 class Outdated(RatherthanError):
     """The gallery, its concepts or a name have changed since the caller saw them."""
 

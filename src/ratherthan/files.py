@@ -45,6 +45,7 @@ _RESULTS = {
         r"|controls|faithfulness|sweep)\.(png|svg)",
     ),
     "audit.json": _Result(b'"pairs"', r"audit\.json|report\.html"),
+    "compare.json": _Result(b'"broken"', r"compare\.json|report\.html"),
     "README.txt": _Result(b"drawn by ratherthan"),
 }
 _GALLERY_FILES = ("gallery.json", "concepts.json", "names.json", "images.lance", "model")

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional
 
+from ratherthan.concepts.parts.control import control
 from ratherthan.concepts.parts.edits import edited, filled, paste
 from ratherthan.concepts.parts.placing import Placer
 from ratherthan.concepts.parts.scene import Layout, Scene
-from ratherthan.evaluation.control import control
 from ratherthan.store.cells import COLOUR, PLACE, SIZE, Cells
 
 CELL, RADIUS = 8, 4.5

@@ -5,6 +5,7 @@ import os
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from PIL import Image
 
@@ -18,9 +19,14 @@ from ratherthan.concepts.spreadsheet import export_names, import_names
 from ratherthan.contrast.paper import ranking
 from ratherthan.errors import RatherthanError
 from ratherthan.models.pretrained import UnavailableModel
+from ratherthan.report.frames import frame, listing
+from ratherthan.report.listed import small
 from ratherthan.terminal import note
 
-_MOST_CHANNELS = 48
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+_MOST_CHANNELS = _DRAWN = 48
 _SAMPLED_IMAGES = 512
 
 
@@ -43,6 +49,19 @@ class Concepts:
 
     def __getitem__(self, id: int) -> Concept:
         return self.get(id)
+
+    def to_frame(self) -> "DataFrame":
+        """A row for each group and part."""
+        return frame((one.to_dict() for one in self), ("id", "kind", "name", "confidence", "manual", "spurious"))
+
+    def _repr_html_(self) -> str:
+        shown = self.all(kind=self.store.default_kind)[:_DRAWN]
+        tiles = (
+            (small(picture), one.title, f"concept {one.id}")
+            for one in shown
+            for picture in self.examples(one.id, count=1)
+        )
+        return listing(f"{self}.", tiles)
 
     @property
     def fingerprint(self) -> str | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from PIL import Image
 from torch import Tensor
@@ -22,12 +22,17 @@ from ratherthan.files import write_atomically
 from ratherthan.models.scores import Scores
 from ratherthan.report.edits import edited_photo, with_edits
 from ratherthan.report.explanations import explanation_page, notebook_cell, report_page
+from ratherthan.report.frames import frame
 from ratherthan.report.photos import Photo
 from ratherthan.report.text import explanation_text
 from ratherthan.report.view import ExplanationView, outline, with_examples, with_heatmaps
 from ratherthan.store.pairs import NearMiss
 from ratherthan.terminal import track
 
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+_DRAWN = 6
 Which = Literal["query", "near_miss"]
 # The image that has the concepts of each side.
 HOLDERS: dict[Side, Which] = {"contains": "query", "lacks": "near_miss"}
@@ -68,6 +73,10 @@ class Explanation:
 
     def to_dict(self) -> ContrastJson:
         return self.contrast.to_dict()
+
+    def to_frame(self) -> "DataFrame":
+        """A row for each concept."""
+        return Explanations([self]).to_frame()
 
     def _basis(self, ids: Sequence[int]) -> Basis:
         """The explanation's own, unless the ids are all those of groups, or all those of parts."""
@@ -188,6 +197,25 @@ class Explanation:
         path = Path(path).expanduser()
         write_atomically(path, self.to_png() if output_kind(path) == "png" else self.to_html().encode())
         return path
+
+
+class Explanations(list[Explanation]):
+    """A list that gives one table, and draws itself in a notebook."""
+
+    def to_frame(self) -> "DataFrame":
+        """A row for each concept of each explanation."""
+        rows = (
+            {**whole, **concept, "explanation": number, "side": side, "area": concept.get("area")}
+            for number, whole in enumerate(one.to_dict() for one in self)
+            for side, concepts in (("contains", whole["contains"]), ("lacks", whole["lacks"]))
+            for concept in concepts
+        )
+        columns = "explanation image fact foil proof margin id kind name side role relevance margin_after area"
+        return frame(rows, columns.split())
+
+    def _repr_html_(self) -> str:
+        rest = f"<p>And {len(self) - _DRAWN} more.</p>" * (len(self) > _DRAWN)
+        return "".join(one._repr_html_() for one in self[:_DRAWN]) + rest
 
 
 def output_kind(path: Path) -> str:

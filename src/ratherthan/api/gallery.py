@@ -6,26 +6,35 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import torch
 from torch import Tensor
 
 from ratherthan.api.concepts import Concepts
-from ratherthan.api.explanation import Explanation
+from ratherthan.api.explanation import Explanation, Explanations
+from ratherthan.asking.answer import Answer
+from ratherthan.asking.asking import answer
+from ratherthan.asking.matching import match_examples, match_words
 from ratherthan.concepts.basis import Kind
 from ratherthan.concepts.open_gallery import OpenGallery
 from ratherthan.contrast.explaining import Settings, explain_query
 from ratherthan.contrast.result import Method
-from ratherthan.data.batches import decoded
+from ratherthan.data.batches import balanced_sample, decoded
 from ratherthan.data.labels import ClassIndex
 from ratherthan.data.preprocessing import ImageLike
 from ratherthan.data.views import DEFAULT_VIEWS
 from ratherthan.errors import RatherthanError
 from ratherthan.graph.devices import pick_device
 from ratherthan.models.loading import ModelLike, load_as_indexed
+from ratherthan.report.frames import frame, listing
+from ratherthan.report.listed import gallery_images, small_photo
+from ratherthan.report.text import count
 from ratherthan.store.queries import NotFinite, Query, run_queries, stored_queries
 from ratherthan.terminal import note
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 _QUERIES_AT_ONCE = 8
 
@@ -71,13 +80,58 @@ class Gallery:
         """The model's output for a class name, one of its synonyms, or a number."""
         return self._class_index.find(name if isinstance(name, str) else operator.index(name))
 
+    def only(self, *subsets: str) -> "Gallery":
+        """The images of those folders or splits, with the same model and concepts."""
+        return Gallery(self.store.only(subsets)) if subsets else self
+
+    def matches(self, words: str | None = None, *, like: Iterable[ImageLike | int] = ()) -> list[int]:
+        """The ids of the concepts that the words stand for, and of those that the images have in common."""
+        if isinstance(like, str | bytes | os.PathLike):
+            raise RatherthanError("Give like= a list of images.")
+        examples = [self._read(image) for image in like]
+        if words is None and not examples:
+            raise RatherthanError('Give some words, such as "snow", or example images with --like.')
+        ids = [] if words is None else match_words(self.store, words)
+        if examples:
+            queries = [run_queries(self.store, [pixels], [name])[0] for pixels, name in examples]
+            ids += match_examples(self.store, queries)
+        return sorted({*ids})
+
+    def ask(
+        self, words: str | None = None, *, like: Iterable[ImageLike | int] = (), sample: int = 24, seed: int = 0
+    ) -> Answer:
+        """Whether the model relies on what the words or the example images stand for, by erasing it."""
+        self.store.check_current()
+        ids = self.matches(words, like=like)
+        return answer(self.store, "the examples" if words is None else f'"{words}"', ids, sample, seed)
+
+    def to_frame(self) -> "DataFrame":
+        """A row for each image."""
+        table = self.store.table
+        listed = zip(
+            gallery_images(table, table.indices.tolist()), table.margins.tolist(), table.ids(table.indices), strict=True
+        )
+        rows = (
+            vars(one) | {"correct": one.label == one.prediction, "margin": margin, "id": id}
+            for one, margin, id in listed
+        )
+        return frame(rows, ("index", "path", "subset", "label", "prediction", "correct", "margin", "id"))
+
+    def _repr_html_(self) -> str:
+        table = self.store.table
+        shown = gallery_images(table, table.indices[balanced_sample(table.labels, 16, 0)].tolist())
+        title = f"{count(len(self), 'image')}, {self.accuracy:.1%} classified correctly. {self.concepts}."
+        return listing(
+            title, ((small_photo(self.store, one.index), one.label, f"called {one.prediction}") for one in shown)
+        )
+
     def explain(self, image: ImageLike | int, **options: Unpack[ExplainOptions]) -> Explanation:
         """Why the model chose its class for this image (or for the gallery's image with this index)."""
         return self.explain_many([image], **options)[0]
 
-    def explain_many(self, images: Iterable[ImageLike | int], **options: Unpack[ExplainOptions]) -> list[Explanation]:
+    def explain_many(self, images: Iterable[ImageLike | int], **options: Unpack[ExplainOptions]) -> Explanations:
         """As `explain`, with the images going through the model in batches."""
-        explanations = []
+        explanations = Explanations()
         for outcome in self.explain_each(images, **options):
             if isinstance(outcome, RatherthanError):
                 raise outcome

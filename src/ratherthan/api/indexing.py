@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from ratherthan.api.class_order import named_by_labels
-from ratherthan.api.gallery import Gallery, GalleryLike, load
+from ratherthan.api.gallery import Gallery, GalleryLike, load, open_current
 from ratherthan.concepts.grouping import MOST_CHANNELS, fit_groups
 from ratherthan.concepts.groups import GROUPS, read_groups, write_groups
 from ratherthan.concepts.names import NAMES
@@ -31,7 +31,7 @@ from ratherthan.graph.devices import HalvingBatches, default_batch_size, pick_de
 from ratherthan.models.classifier import Classifier
 from ratherthan.models.loading import ModelLike, ModelOptions, load_classifier
 from ratherthan.relevance.attribution import Attribution, Relevance, check_relevance
-from ratherthan.store.cells import PARTS, read_parts
+from ratherthan.store.cells import PARTS, read_parts, read_tag
 from ratherthan.store.gallery import attribution_for
 from ratherthan.store.indexing import Worker, check_folder, update_gallery
 from ratherthan.store.listing import list_images
@@ -54,7 +54,8 @@ def first_tensor(images: ImageSet) -> Tensor | None:
 
 def searched_folder(source: Any, images: ImageSet) -> Path | None:
     """The folder in which the images were found. What a table leaves out was removed, whatever its folder holds."""
-    is_table = isinstance(source, str | os.PathLike) and not Path(source).expanduser().is_dir()
+    sources = source if isinstance(source, list | tuple) else [source]
+    is_table = any(isinstance(one, str | os.PathLike) and not Path(one).expanduser().is_dir() for one in sources)
     return None if is_table else images.root
 
 
@@ -97,6 +98,7 @@ def index(
     vocabulary: str | os.PathLike[str] | None = None,
     relevance: Relevance | None = None,
     class_map: Mapping[str, str] | None = None,
+    concepts_from: GalleryLike | None = None,
     regroup: bool = False,
     overwrite: bool = False,
     batch_size: int | None = None,
@@ -111,6 +113,10 @@ def index(
     labels = found.labels()
     check_two_classes(labels)
     folder = None if out is None else Path(out).expanduser()
+    lender = None if concepts_from is None else open_current(concepts_from).store
+    if lender and folder and lender.folder.resolve() == folder.resolve():
+        raise RatherthanError("--concepts-from is the gallery that is written. Choose another --out.")
+    lent = lender.parts if lender else None
     bits = None
     if folder is not None:
         check_folder(folder)
@@ -131,7 +137,10 @@ def index(
         classifier = replace(classifier, preprocessing=preprocessing)
     attribution = attribution_for(classifier, layer, relevance, place)
     attribution.check_rules()
-    choose_part_layer(attribution.split, classifier.preprocessing)
+    if not choose_part_layer(attribution.split, classifier.preprocessing) and lent:
+        raise RatherthanError(
+            "No layer of this model has positions, so it can have no parts. Leave out --concepts-from."
+        )
     is_settled = bool(class_map) or options.get("classes") is not None
     classifier = named_by_labels(classifier, attribution.split, found, labels, is_settled=is_settled)
     find = classifier.class_index(class_map).find
@@ -152,12 +161,12 @@ def index(
         check_cluster(classifier)
         worker = on_cluster(ray, folder, found, batch_size, str(device))
     folder.mkdir(parents=True, exist_ok=True)
-    refit_parts = regroup
+    refit_parts = regroup or (lent is not None and read_tag(folder) != lent.fitted.tag)
 
     def before_first_row(manifest: Manifest) -> None:
         nonlocal refit_parts
         if refit_parts or read_parts(folder, manifest) is None:
-            fit_on_listing(folder, manifest, attribution, listing, seed)
+            fit_on_listing(folder, manifest, attribution, listing, seed, lent)
         refit_parts = False
 
     try:
@@ -173,10 +182,19 @@ def index(
                 before_first_row=before_first_row,
             )
             store = _opened(folder, place, classifier, attribution)
-            if regroup or read_groups(folder, store.manifest) is None:
-                write_groups(folder, store.manifest, fit_groups(store, seed))
+            # The groups' ids have to end before those of borrowed parts begin.
+            kept = None if refit_parts else store.fitted_parts
+            groups, most = (
+                read_groups(folder, store.manifest),
+                lent.first if lent else (kept and kept.first) or MOST_CHANNELS,
+            )
+            if regroup or groups is None or len(groups.channels) > most:
+                write_groups(folder, store.manifest, fit_groups(store, seed, most))
             if refit_parts:
-                fit_on_rows(store, seed)
+                fit_on_rows(store, seed, lent)
+            if lender and lent:
+                same = lender.manifest.classes == store.manifest.classes
+                store.names.borrow(lender.names, map(lent.key, lent.all_ids), same_classes=same)
     except BaseException:
         if is_temporary:
             cleanup()

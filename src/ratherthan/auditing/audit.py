@@ -1,9 +1,11 @@
 """`audit` finds what a model relies on across a gallery."""
 
 import os
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ratherthan.api.gallery import GalleryLike, open_current
 from ratherthan.auditing.findings import audit_gallery
@@ -12,7 +14,11 @@ from ratherthan.auditing.result import Findings
 from ratherthan.auditing.text import audit_text
 from ratherthan.errors import RatherthanError
 from ratherthan.files import check_output, write_atomically, write_json
+from ratherthan.report.frames import Rows, chosen_frame, embedded
 from ratherthan.terminal import printable
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 _DATA, _PAGE = "audit.json", "report.html"
 
@@ -22,6 +28,36 @@ class Audit(Findings):
     """Prints as the command's summary. `report` is the page, if one was written."""
 
     report: Path | None
+    _page: Callable[[], str] = field(compare=False)
+
+    def to_frame(self, table: str = "concepts") -> "DataFrame":
+        """The deciding "concepts" of each pair, the "mistakes", the "slices" that do badly, or the "cues"."""
+        concepts = (
+            one.to_dict() | {"fact": pair.fact, "foil": pair.foil} for pair in self.pairs for one in pair.concepts
+        )
+        mistakes = (
+            vars(one.picture) | {"margin": one.margin, "fixed_by": group.theme and group.theme.title}
+            for group in self.mistakes
+            for one in group.mistakes
+        )
+        slices = (
+            {"label": one.label, "name": one.theme.title, "p": one.p, "shows": shows, **tally._asdict()}
+            for one in self.slices
+            for shows, tally in ((True, one.showing), (False, one.lacking))
+        )
+        tables: dict[str, tuple[Rows, str]] = {
+            "concepts": (concepts, "fact foil id name favours reliance error shown sample verified share typical_of"),
+            "mistakes": (mistakes, "index path subset label prediction margin fixed_by"),
+            "slices": (slices, "label name shows images wrong p"),
+            "cues": (map(vars, self.cues), "measure higher lower auc"),
+        }
+        return chosen_frame(table, tables)
+
+    def to_html(self) -> str:
+        return self._page()
+
+    def _repr_html_(self) -> str:
+        return embedded(self.to_html())
 
     def __str__(self) -> str:
         return audit_text(self) + (printable(f"\nReport: {self.report}") if self.report else "")
@@ -48,8 +84,9 @@ def audit(
     if folder is not None:
         check_output(folder, marker=_DATA, overwrite=overwrite)
     findings = audit_gallery(opened.store, numbers, top=top, sample=sample, seed=seed)
+    draw = cache(partial(audit_page, opened.store, findings, seed))
     if folder is not None:
-        page = audit_page(opened.store, findings)
+        page = draw()
         write_json(folder / _DATA, findings.to_dict())
         write_atomically(folder / _PAGE, page.encode())
-    return Audit(**vars(findings), report=folder and folder / _PAGE)
+    return Audit(**vars(findings), report=folder and folder / _PAGE, _page=draw)

@@ -1,24 +1,28 @@
 """`audit`: all of its parts, put together."""
 
 from collections.abc import Sequence
-from functools import cache, partial
+from dataclasses import replace
 
 import numpy as np
 
+from ratherthan.auditing.cues import find_cues
 from ratherthan.auditing.labels import duplicates, mislabelled, short_codes
-from ratherthan.auditing.mistakes import group_mistakes, mistake_margins
-from ratherthan.auditing.pairs import audit_pair, stored_contrast
+from ratherthan.auditing.leads import check_first
+from ratherthan.auditing.mistakes import group_mistakes, mistake_margins, weak_slices
+from ratherthan.auditing.pairs import audit_pair
 from ratherthan.auditing.result import Findings
-from ratherthan.concepts.examples import find_examples
 from ratherthan.concepts.open_gallery import OpenGallery
 from ratherthan.errors import RatherthanError
 from ratherthan.models.scores import Scores
+from ratherthan.reliance.measuring import Remover
+from ratherthan.reliance.themes import themes
+from ratherthan.report.listed import by_subset, tally
 from ratherthan.report.paths import shareable
 from ratherthan.store.confusion import confused_pairs
 from ratherthan.store.gallery import Store
 
-# Each contrast searches a whole class for its near miss, so their number is bounded to keep the time linear.
-_MISTAKES_PER_SAMPLE = 4
+# A pair's sample is shared among about so many concepts.
+_CONCEPTS = 8
 
 
 def _chosen_pairs(store: Store, asked: Sequence[tuple[int, int]], top: int) -> list[tuple[int, int]]:
@@ -42,14 +46,11 @@ def _scores(store: Store) -> Scores:
 
 
 def _notes(store: Store, mistakes: int, most: int) -> tuple[str, ...]:
-    notes = [
-        "The audit works from what the gallery stores. Its contrasts are verified on each image alone, without the "
-        "mild views that `explain` adds, so `explain` may list other concepts."
-    ]
-    if store.split.has_bypass:
-        notes.append(f"Values pass round {store.manifest.layer}, so the stored pixels went through the model again.")
+    notes = []
+    if store.fitted_parts is None:
+        notes.append("This gallery has no parts, so groups of channels are silenced in place of edits. See `upgrade`.")
     if mistakes > most:
-        notes.append(f"Only the {most} surest of the {mistakes} mistakes are explained. --sample raises that.")
+        notes.append(f"Only the {most} surest of the {mistakes} mistakes were edited. --sample raises that.")
     return tuple(notes)
 
 
@@ -58,22 +59,21 @@ def audit_gallery(
 ) -> Findings:
     if top < 0 or sample < 1:
         raise RatherthanError("Give --top a number of 0 or more, and --sample one of 1 or more.")
-    most = _MISTAKES_PER_SAMPLE * sample
-    explain = cache(partial(stored_contrast, store))
-    pairs = tuple(audit_pair(store, *pair, explain, sample, seed) for pair in _chosen_pairs(store, asked, top))
+    remover, all_themes, chosen = Remover(store, seed), themes(store), _chosen_pairs(store, asked, top)
+    pairs = tuple(audit_pair(remover, all_themes, *pair, max(2, sample // _CONCEPTS)) for pair in chosen)
     margins, codes = mistake_margins(store.table), short_codes(store.table, seed)
-    mistakes = group_mistakes(store, margins, explain, most)
-    listed = [decider.concept for pair in pairs for decider in pair.concepts]
-    shown = [*dict.fromkeys(concept.id for concept in (*listed, *(group.concept for group in mistakes)) if concept)]
-    examples = find_examples(store.basis("groups"), shown)
-    return Findings(
+    findings = Findings(
         model=shareable(store.manifest.model),
         layer=store.manifest.layer,
         scores=_scores(store),
+        subsets={name: tally(store.table, own) for name, own in by_subset(store.table).items()},
+        check_first=(),
+        slices=weak_slices(remover, all_themes),
+        cues=find_cues(store.table, chosen, seed),
         pairs=pairs,
-        mistakes=mistakes,
+        mistakes=group_mistakes(remover, all_themes, margins, sample),
         mislabelled=mislabelled(store.table, codes, margins),
         duplicates=duplicates(store.table, codes, seed),
-        examples=dict(zip(shown, map(tuple, examples), strict=True)),
-        notes=_notes(store, len(margins), most),
+        notes=_notes(store, len(margins), sample),
     )
+    return replace(findings, check_first=check_first(store, findings))

@@ -9,9 +9,9 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
-from ratherthan.auditing.mistakes import pictures
 from ratherthan.auditing.result import Duplicate, Suspect
 from ratherthan.data.batches import chunks
+from ratherthan.report.listed import gallery_images
 from ratherthan.store.table import Table
 
 _CODE_SIZE = 256
@@ -50,7 +50,7 @@ def mislabelled(table: Table, codes: Tensor, margins: Mapping[int, float]) -> tu
         similarities[place] = -torch.inf
         nearest = similarities.topk(min(NEIGHBOURS, len(codes) - 1)).indices.numpy()
         if (table.labels[nearest] == table.predictions[place]).sum() >= _AGREEING:
-            picture, *neighbours = pictures(table, table.indices[[place, *nearest]].tolist())
+            picture, *neighbours = gallery_images(table, table.indices[[place, *nearest]].tolist())
             suspects.append(Suspect(picture, margins[picture.index], tuple(neighbours)))
     return tuple(suspects)
 
@@ -95,6 +95,6 @@ def duplicates(table: Table, codes: Tensor, seed: int) -> tuple[Duplicate, ...]:
         alike = functional.cosine_similarity(left, right).masked_fill((left == right).all(1), 1).clamp(max=1)
         for pair, similarity in zip(batch, alike.tolist(), strict=True):
             if similarity >= _ALIKE_PIXELS:
-                first, second = pictures(table, pair)
+                first, second = gallery_images(table, pair)
                 found.append(Duplicate((first, second), similarity))
     return tuple(sorted(found, key=lambda duplicate: -duplicate.similarity))

@@ -1,24 +1,23 @@
 """An audit as one HTML page."""
 
-import shlex
+from functools import partial
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from ratherthan.auditing.result import Findings, GalleryImage, Place
-from ratherthan.auditing.text import FLAG_WORDS, confusions, suspects, swaps_run
+from ratherthan.asking.asking import shots
+from ratherthan.auditing.leads import suppress_command
+from ratherthan.auditing.result import Findings, MistakeGroup, Place
+from ratherthan.auditing.text import FLAG_WORDS, NOTHING, cause, confusions, evidence
 from ratherthan.concepts.examples import crop
-from ratherthan.concepts.groups import read_fingerprint
+from ratherthan.concepts.open_gallery import OpenGallery
+from ratherthan.reliance.measuring import Remover
+from ratherthan.report.listed import small, small_photo
 from ratherthan.report.pages import data_uri, render
-from ratherthan.report.paths import shareable
-from ratherthan.report.text import count, titled
-from ratherthan.store.gallery import Store
 from ratherthan.terminal import printable
 
-_WIDEST_MATRIX = 20
 # The page shows this many pictures of a list; audit.json has them all.
 _SHOWN = 24
-_SIDE = 144
 
 
 def _place_picture(place: Place) -> str:
@@ -27,35 +26,30 @@ def _place_picture(place: Place) -> str:
     return data_uri(ImageOps.colorize(grey, "#1b1f3a", "#ffe9a8", mid="#d55e00"), "png")
 
 
-def _small(picture: Image.Image) -> str:
-    picture.thumbnail((_SIDE, _SIDE))
-    return data_uri(picture)
+def audit_page(store: OpenGallery, findings: Findings, seed: int) -> str:
+    remover = Remover(store, seed)
 
+    def pictures(group: MistakeGroup) -> list[list[str]]:
+        """Each mistake, beside the edit that fixes it."""
+        images = [one.picture for one in group.mistakes[:_SHOWN]]
+        places = store.table.places([image.index for image in images]).tolist()
+        edited = shots(remover.of(group.theme.ids), places) if group.theme else {}
+        return [edited[image][:2] if edited else [small_photo(store, image.index)] for image in images]
 
-def audit_page(store: Store, findings: Findings) -> str:
-    def photo(picture: GalleryImage) -> str:
-        return _small(store.preprocessing.picture(store.table.pixels([picture.index])[0]))
-
-    scores = findings.scores
-    rows = [(name, row) for name, row in zip(scores.classes, scores.confusion, strict=True) if any(row)]
-    cells = [(n, name, other) for name, row in rows for other, n in zip(scores.classes, row, strict=True) if n]
     page = render(
         __package__,
         "audit.html",
         audit=findings,
-        matrix=rows if len(scores.classes) <= _WIDEST_MATRIX else None,
-        worst=sorted((cell for cell in cells if cell[1] != cell[2]), key=lambda cell: -cell[0])[:_SHOWN],
-        crops={id: [_small(crop(store, example)) for example in found] for id, found in findings.examples.items()},
-        gallery=shlex.quote(shareable(str(store.folder))),
-        fingerprint=read_fingerprint(store.folder),
+        crop=lambda example: small(crop(store, example)),
+        command=suppress_command(store, "ID..."),
         shown=_SHOWN,
         flag_words=FLAG_WORDS,
-        photo=photo,
+        nothing=NOTHING,
+        photo=partial(small_photo, store),
+        pictures=pictures,
         place_picture=_place_picture,
         confusions=confusions,
-        suspects=suspects,
-        swaps_run=swaps_run,
-        titled=titled,
-        count=count,
+        cause=cause,
+        evidence=evidence,
     )
     return printable(page)

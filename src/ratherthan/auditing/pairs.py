@@ -1,92 +1,91 @@
-"""The concepts that decide between two classes."""
+"""The concepts that set two classes apart: found by relevance, and ranked by erasing them."""
 
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
+from numpy.typing import NDArray
 
 from ratherthan.auditing.places import find_place, flags
 from ratherthan.auditing.result import Decider, PairAudit
-from ratherthan.concepts.names import Concept
-from ratherthan.concepts.open_gallery import OpenGallery
-from ratherthan.contrast.explaining import Settings, explain_query
-from ratherthan.contrast.result import Contrast
+from ratherthan.concepts.basis import Basis
+from ratherthan.concepts.examples import find_examples
 from ratherthan.contrast.roles import are_tied
 from ratherthan.data.batches import chunks
-from ratherthan.store.queries import stored_queries
-from ratherthan.store.table import Table
+from ratherthan.reliance.census import census_of
+from ratherthan.reliance.measuring import Remover
+from ratherthan.reliance.themes import Theme, is_suspect
 from ratherthan.terminal import progress, track
 
-_LISTED = 10
-_SMALLEST_SHARE = 0.01
-# So many images of each class tell where a concept lies.
-_MAPS = 128
-
-Explain = Callable[[int, int], Contrast]
+# Relevance is taken at a coarse layer, and misses a thin mark. So what goes most with one class is tried too.
+_BY_SHARE, _BY_CLASS, _SUSPECTS = 5, 3, 2
+# So many images of each class are weighed, and so many tell where a concept lies.
+_WEIGHED, _MAPS = 512, 128
 
 
-def stored_contrast(store: OpenGallery, index: int, foil: int) -> Contrast:
-    (query,) = stored_queries(store, [index])
-    return explain_query(store, query, Settings(concepts="groups"), foil).contrast
-
-
-def _mean_relevance(
-    store: OpenGallery, indices: Sequence[int], fact: int, foil: int, advance: Callable[[int], None]
-) -> Tensor:
-    """Each concept's relevance for the margin, `(concepts,)`. The gallery holds that of a class, not of a margin."""
-    total = torch.zeros(store.manifest.channels, dtype=torch.float64)
-    for batch in chunks(indices, 32):
-        total += store.attribution.read(store.state(batch), fact, foil).relevance.sum((0, 1)).cpu()
-        advance(len(batch))
-    return store.groups.pooled(total) / len(indices)
-
-
-def _contrasts(table: Table, members: Mapping[int, list[int]], explain: Explain, each: int) -> list[Contrast]:
-    """Of `each` images of either class that the model takes for one of the two, each against the other class."""
-    rival, asked = dict(zip(members, reversed([*members]), strict=True)), list[tuple[int, int]]()
-    for indices in members.values():
-        predictions = table.predictions[table.places(indices)].tolist()
-        asked += [(i, rival[chosen]) for i, chosen in zip(indices, predictions, strict=True) if chosen in rival][:each]
-    return [explain(*question) for question in track(asked, "Swapping concepts")]
-
-
-def audit_pair(store: OpenGallery, fact: int, foil: int, explain: Explain, sample: int, seed: int) -> PairAudit:
-    """`explain(index, foil)` is asked about `sample` of the two classes' images, half from each."""
-    table, classes, random = store.table, store.manifest.classes, np.random.default_rng(seed)
-    members = {label: random.permutation(table.indices[table.labels == label]).tolist() for label in (fact, foil)}
-    images = sum(map(len, members.values()))
-    with progress("Weighing concepts", images) as advance:
-        in_fact, in_foil = (_mean_relevance(store, indices, fact, foil, advance) for indices in members.values())
+def _shares(basis: Basis, members: Sequence[list[int]], fact: int, foil: int) -> NDArray[np.float64]:
+    """Each concept's part of the gap. The gallery holds the relevance of a class, not of a margin."""
+    store, means = basis.store, torch.zeros(2, len(basis), dtype=torch.float64)
+    with progress("Weighing concepts", sum(map(len, members))) as advance:
+        for mean, indices in zip(means, members, strict=True):
+            for batch in chunks(indices, 32):
+                relevance = store.attribution.read(store.state(batch), fact, foil).relevance
+                mean += basis.pooled(batch, relevance).sum(0) / len(indices)
+                advance(len(batch))
     # What both classes show alike cancels, so this is what each concept does to set them apart.
-    gaps = in_fact - in_foil
-    shares = (gaps / gaps.clamp(min=0).sum().clamp(min=1e-30)).tolist()
-    best = sorted((id for id, share in enumerate(shares) if share >= _SMALLEST_SHARE), key=lambda id: -shares[id])
+    gaps = means[0] - means[1]
+    return (gaps / gaps.clamp(min=0).sum().clamp(min=1e-30)).numpy()
 
-    contrasts = _contrasts(table, members, explain, (sample + 1) // 2)
-    verified = [contrast for contrast in contrasts if contrast.status == "verified"]
-    counts = Counter(reason.concept.id for contrast in verified for reason in contrast.reasons)
 
-    maps = {
-        label: torch.cat([store.basis("groups").presence(some) for some in chunks(indices[:_MAPS], 32)])
-        for label, indices in members.items()
-    }
+def audit_pair(remover: Remover, themes: Sequence[Theme], fact: int, foil: int, each: int) -> PairAudit:
+    """Each of the likeliest themes is erased in `each` of the two classes' images."""
+    store, random = remover.store, np.random.default_rng(remover.seed)
+    table, classes, basis = store.table, store.manifest.classes, store.basis(store.default_kind)
+    sides, census = [table.labels == label for label in (fact, foil)], census_of(basis)
+    members = [random.permutation(table.indices[side])[:_WEIGHED].tolist() for side in sides]
+    shares, in_pair = _shares(basis, members, fact, foil), sides[0] | sides[1]
+    mean_margin = float(table.logits([*members[0], *members[1]])[:, [fact, foil]].diff().abs().mean())
 
-    def decider(concept: Concept) -> Decider:
-        presence = {label: float(found[:, concept.id].mean()) for label, found in maps.items()}
-        most = max(presence, key=presence.__getitem__)
-        place = find_place(maps[most][:, concept.id])
-        typical = None if are_tied(*presence.values()) else classes[most]
-        return Decider(concept, shares[concept.id], typical, counts[concept.id], flags(concept, place), place)
+    def columns(theme: Theme) -> list[int]:
+        return [id - basis.first for id in theme.ids]
 
+    def rates(theme: Theme) -> list[float]:
+        """How much of each class shows it."""
+        return [float(census.showing(columns(theme))[side].mean()) for side in sides]
+
+    def decider(theme: Theme) -> Decider:
+        removal = remover.of(theme.ids)
+        amounts = [float(census.amount(removal.columns)[side].mean()) for side in sides]
+        most = int(np.argmax(amounts))
+        maps = torch.cat([basis.presence(some, theme.ids).sum(1) for some in chunks(members[most][:_MAPS], 32)])
+        trial, place = removal.trial(removal.sample(each, in_pair)).between([fact, foil]), find_place(maps)
+        favoured = trial.favours([0, 1])
+        return Decider(
+            theme=theme,
+            share=float(shares[removal.columns].sum()),
+            typical_of=None if are_tied(*amounts) else classes[(fact, foil)[most]],
+            favours=classes[(fact, foil)[favoured]],
+            reliance=trial.reliance(favoured, mean_margin),
+            shown=int((removal.showing & in_pair).sum()),
+            sample=len(trial.places),
+            verified=int((trial.erased.argmax(1) != trial.plain.argmax(1)).sum()),
+            flags=flags(theme, place),
+            place=place,
+            examples=tuple(find_examples(basis, theme.ids[:1], among=(fact, foil))[0]),
+        )
+
+    shown = [theme for theme in themes if any(rates(theme))]
+    by_share = sorted(shown, key=lambda theme: -shares[columns(theme)].sum())
+    by_class = sorted(shown, key=lambda theme: -np.ptp(rates(theme)))
+    tried = {*by_share[:_BY_SHARE], *by_class[:_BY_CLASS], *[*filter(is_suspect, by_class)][:_SUSPECTS]}
+    deciders = [*map(decider, track([theme for theme in by_share if theme in tried], "Erasing concepts"))]
     return PairAudit(
         fact=classes[fact],
         foil=classes[foil],
-        images=images,
-        taken_for_fact=int(((table.labels == foil) & (table.predictions == fact)).sum()),
-        taken_for_foil=int(((table.labels == fact) & (table.predictions == foil)).sum()),
-        explained=sum(contrast.near_miss is not None for contrast in contrasts),
-        verified=len(verified),
-        concepts=tuple(map(decider, store.concepts(best[:_LISTED]))),
+        images=int(in_pair.sum()),
+        taken_for_fact=int((sides[1] & (table.predictions == fact)).sum()),
+        taken_for_foil=int((sides[0] & (table.predictions == foil)).sum()),
+        explained=sum(one.sample for one in deciders),
+        verified=sum(one.verified for one in deciders),
+        concepts=tuple(sorted(deciders, key=lambda one: -one.reliance.share * max(rates(one.theme)))),
     )

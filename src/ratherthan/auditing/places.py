@@ -5,11 +5,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from ratherthan.auditing.result import Flag, Place
-from ratherthan.concepts.names import Concept
 from ratherthan.concepts.naming.vocabulary import built_in_terms
+from ratherthan.reliance.themes import Theme
 
 # Photos centre their subject, so a concept that is as dense at the edge as anywhere is not on the subject.
-AT_EDGE = 1.0
+# A part has a sharper map, and may be a leg or a sleeve at the edge.
+AT_EDGE = (1.0, 1.8)
 # The subject itself is at the same place in every photo, which is no cause for a flag.
 SAMENESS, CENTRED = 0.75, 0.6
 _FEWEST_IMAGES = 4
@@ -39,15 +40,16 @@ def find_place(maps: Tensor) -> Place | None:
     )
 
 
-def flags(concept: Concept, place: Place | None) -> tuple[Flag, ...]:
+def flags(theme: Theme, place: Place | None) -> tuple[Flag, ...]:
+    concept = theme.concepts[0]
     term = built_in_terms().get(concept.name.text) if concept.name else None
     if concept.description and concept.name and concept.name.confidence is not None:
         term = concept.description.noun
     found: dict[Flag, bool] = {
-        "background": place is not None and place.at_edge >= AT_EDGE,
+        "background": theme.is_ground or (place is not None and place.at_edge >= AT_EDGE[concept.kind == "parts"]),
         "fixed_place": place is not None and place.sameness >= SAMENESS and place.centred < CENTRED,
         "artefact": False,
-        "spurious": concept.spurious,
+        "spurious": any(one.spurious for one in theme.concepts),
     }
     if term and term.kind in _BY_KIND:
         found[_BY_KIND[term.kind]] = True

@@ -1,33 +1,23 @@
 """An audit as plain data."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from ratherthan.concepts.examples import Example
 from ratherthan.concepts.names import Concept
-from ratherthan.contrast.result import Side
 from ratherthan.models.scores import Scores
-from ratherthan.report.paths import shareable
+from ratherthan.reliance.measuring import Reliance
+from ratherthan.reliance.themes import Theme
+from ratherthan.report.listed import GalleryImage, Tally
 
 Flag = Literal["background", "fixed_place", "artefact", "spurious"]
 
 
-def _concept_dict(concept: Concept) -> dict[str, Any]:
-    return {"id": concept.id, "name": concept.name and concept.name.text, "channels": list(concept.channels)}
-
-
-@dataclass(frozen=True)
-class GalleryImage:
-    """A gallery image. `index` is its position in the indexed images."""
-
-    index: int
-    path: str | None
-    label: str
-    prediction: str
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self) | {"path": self.path and shareable(self.path)}
+def _theme_dict(theme: Theme) -> dict[str, Any]:
+    first = theme.concepts[0]
+    name = None if theme.title == f"concept {first.id}" else theme.title
+    return {"id": first.id, "ids": theme.ids, "kind": first.kind, "name": name, "channels": list(first.channels)}
 
 
 @dataclass(frozen=True)
@@ -47,21 +37,35 @@ class Place:
 
 @dataclass(frozen=True)
 class Decider:
-    """A concept that sets two classes apart.
+    """Concepts that are one thing, and that set two classes apart.
 
-    `share` is its part of the gap between the two classes' mean margins. `typical_of` is the class that shows
-    more of it, if one does. `verified` counts the pair's verified contrasts that list it.
+    `share` is their part of the gap between the two classes' mean margins. `typical_of` is the class that shows
+    more of them, if one does. They are in `shown` images, `sample` of which were edited and `verified` flipped.
     """
 
-    concept: Concept
+    theme: Theme
     share: float
     typical_of: str | None
+    favours: str
+    reliance: Reliance
+    shown: int
+    sample: int
     verified: int
     flags: tuple[Flag, ...]
     place: Place | None
+    examples: tuple[Example, ...]
+
+    @property
+    def concept(self) -> Concept:
+        return self.theme.concepts[0]
 
     def to_dict(self) -> dict[str, Any]:
-        return _concept_dict(self.concept) | {
+        return _theme_dict(self.theme) | {
+            "favours": self.favours,
+            "reliance": self.reliance.share,
+            "error": self.reliance.error,
+            "shown": self.shown,
+            "sample": self.sample,
             "share": self.share,
             "typical_of": self.typical_of,
             "verified": self.verified,
@@ -76,7 +80,7 @@ class Decider:
 class PairAudit:
     """`taken_for_fact` counts the foil's images that the model calls the fact, and `taken_for_foil` the reverse.
 
-    A swap was run for `explained` images, and for `verified` of them it flipped the decision.
+    `explained` edits were run, and `verified` of them flipped the decision between the two.
     """
 
     fact: str
@@ -88,44 +92,83 @@ class PairAudit:
     verified: int
     concepts: tuple[Decider, ...]
 
-    @property
-    def suspects(self) -> list[Decider]:
-        """The concepts that seem to be no part of the subject, however small their share, most flags first."""
-        flagged = [decider for decider in self.concepts if set(decider.flags) - {"fixed_place"}]
-        return sorted(flagged, key=lambda decider: -len(decider.flags))
-
     def to_dict(self) -> dict[str, Any]:
         return vars(self) | {"concepts": [decider.to_dict() for decider in self.concepts]}
 
 
 @dataclass(frozen=True)
 class Mistake:
-    """`margin` is the prediction's logit less the label's. `concepts` are the ids that its contrast lists."""
+    """`margin` is the prediction's logit less the label's."""
 
     picture: GalleryImage
     margin: float
-    concepts: tuple[int, ...]
-    verified: bool
 
 
 @dataclass(frozen=True)
 class MistakeGroup:
-    """The mistakes whose contrasts lead with the same reason, on the same side. None: with no reason.
+    """The mistakes that erasing the `theme` puts right, or with None the rest. A control fixes `by_control` of them."""
 
-    `by_amount` says that each of them was seen to show more of the concept than its near miss, or less.
-    """
-
-    concept: Concept | None
-    side: Side | None
+    theme: Theme | None
     mistakes: tuple[Mistake, ...]
-    by_amount: bool = False
+    by_control: int = 0
+
+    @property
+    def concept(self) -> Concept | None:
+        return self.theme.concepts[0] if self.theme else None
 
     def to_dict(self) -> dict[str, Any]:
+        ids = self.theme.ids if self.theme else []
         images = [
-            one.picture.to_dict() | {"margin": one.margin, "concepts": list(one.concepts), "verified": one.verified}
+            one.picture.to_dict() | {"margin": one.margin, "concepts": ids, "verified": bool(ids)}
             for one in self.mistakes
         ]
-        return {"concept": self.concept and _concept_dict(self.concept), "side": self.side, "images": images}
+        concept = _theme_dict(self.theme) if self.theme else None
+        return {"concept": concept, "side": concept and "contains", "by_control": self.by_control, "images": images}
+
+
+@dataclass(frozen=True)
+class Slice:
+    """A class does worse with the theme, or without it. `images` are the mistakes on the worse side."""
+
+    label: str
+    theme: Theme
+    showing: Tally
+    lacking: Tally
+    p: float
+    images: tuple[GalleryImage, ...]
+
+    def __str__(self) -> str:
+        return f"{self.label} with {self.theme.title}: {self.showing}; without: {self.lacking}"
+
+    def to_dict(self) -> dict[str, Any]:
+        tallies = {"with": self.showing._asdict(), "without": self.lacking._asdict()}
+        return {"label": self.label, "concept": _theme_dict(self.theme), **tallies, "p": self.p}
+
+
+@dataclass(frozen=True)
+class Cue:
+    """A `measure` of the photo that alone tells two classes apart. It is `higher` in the one, with that `auc`."""
+
+    measure: str
+    higher: str
+    lower: str
+    auc: float
+
+    def __str__(self) -> str:
+        return (
+            f"{self.measure} alone tells {self.higher} (higher) from {self.lower} in {self.auc:.0%} of pairs of photos"
+        )
+
+
+@dataclass(frozen=True)
+class Lead:
+    """Something to check first. `anchor` is its place on the page, and `command` carries out the next `step`."""
+
+    finding: str
+    anchor: str
+    step: str
+    command: str | None = None
+    images: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -150,17 +193,25 @@ class Duplicate:
 
 @dataclass(frozen=True)
 class Findings:
-    """`scores` holds the classes that occur as a label or a prediction. `examples` gives each concept's crops."""
+    """`scores` holds the classes that occur as a label or a prediction."""
 
     model: str
     layer: str
     scores: Scores
+    subsets: Mapping[str, Tally]
+    check_first: tuple[Lead, ...]
+    slices: tuple[Slice, ...]
+    cues: tuple[Cue, ...]
     pairs: tuple[PairAudit, ...]
     mistakes: tuple[MistakeGroup, ...]
     mislabelled: tuple[Suspect, ...]
     duplicates: tuple[Duplicate, ...]
-    examples: Mapping[int, tuple[Example, ...]]
     notes: tuple[str, ...]
+
+    @property
+    def examples(self) -> dict[int, tuple[Example, ...]]:
+        """Each listed concept's crops, from the first pair that lists it."""
+        return {one.concept.id: one.examples for pair in reversed(self.pairs) for one in pair.concepts}
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -171,6 +222,10 @@ class Findings:
             "accuracy": self.scores.accuracy,
             "classes": list(self.scores.classes),
             "confusion": [list(row) for row in self.scores.confusion],
+            "subsets": {name: tally._asdict() for name, tally in self.subsets.items()},
+            "check_first": [vars(lead) | {"images": list(lead.images)} for lead in self.check_first],
+            "slices": [one.to_dict() for one in self.slices],
+            "cues": [vars(cue) for cue in self.cues],
             "pairs": [pair.to_dict() for pair in self.pairs],
             "mistakes": [group.to_dict() for group in self.mistakes],
             "mislabelled": [suspect.to_dict() for suspect in self.mislabelled],

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from ratherthan.auditing.result import Findings, Flag, PairAudit
-from ratherthan.report.text import count, printable_lines, titled
+from ratherthan.auditing.result import Decider, Findings, Flag, MistakeGroup, PairAudit
+from ratherthan.report.text import count, printable_lines
 
 FLAG_WORDS: dict[Flag, str] = {
     "background": "on the background",
@@ -11,6 +11,7 @@ FLAG_WORDS: dict[Flag, str] = {
     "artefact": "named as an artefact",
     "spurious": "marked as spurious",
 }
+NOTHING = "Nothing stands out."
 _PRINTED = 5
 
 
@@ -20,38 +21,39 @@ def confusions(pair: PairAudit) -> str:
     return ", ".join(found) or "never confused here"
 
 
-def swaps_run(pair: PairAudit) -> str:
-    if pair.explained:
-        return f"A swap flipped {pair.verified} of the {pair.explained} that were tried."
-    return "No swap was run: it takes an image given one of these classes, and a correct image of the other."
+def evidence(decider: Decider) -> str:
+    says = f"speaks for {decider.favours}" if decider.reliance.is_clear else "no clear effect"
+    return f"{says}; in {count(decider.shown, 'image')}; erasing it flips {decider.verified} of {decider.sample}"
 
 
-def suspects(pair: PairAudit) -> str:
-    return ", ".join(titled(decider.concept) for decider in pair.suspects)
+def cause(group: MistakeGroup) -> str:
+    if group.theme is None:
+        return f"{len(group.mistakes):,} not fixed by erasing any one concept"
+    return f"{len(group.mistakes):,} fixed by erasing {group.theme}; by its control, {group.by_control} of them"
 
 
-def _pair_lines(pair: PairAudit) -> Iterator[str]:
-    yield from ("", f"{pair.fact} rather than {pair.foil}: {confusions(pair)}")
-    for decider in pair.concepts[:_PRINTED]:
-        flags = "".join(f" [{FLAG_WORDS[flag]}]" for flag in decider.flags)
-        typical = "as common in both" if decider.typical_of is None else f"typical of {decider.typical_of}"
-        often = f", in {decider.verified} of {count(pair.verified, 'verified contrast')}" if pair.verified else ""
-        yield f"  {decider.share:4.0%}  {titled(decider.concept)}, {typical}{often}{flags}"
-    if not pair.verified:
-        yield f"  {swaps_run(pair)}"
-    if pair.suspects:
-        yield f"  Check first: {suspects(pair)}."
+def _lines(findings: Findings) -> Iterator[str]:
+    yield from (f"{name}: {tally}" for name, tally in findings.subsets.items())
+    yield from ("", "Check first:" if findings.check_first else f"Check first: {NOTHING}")
+    for number, lead in enumerate(findings.check_first, 1):
+        yield from (f"  {number}. {lead.finding}", f"     {lead.step}", *[f"     {lead.command}"] * bool(lead.command))
+    for title, lines in (
+        ("Mistakes:", [*map(cause, findings.mistakes[:-1][:_PRINTED] + findings.mistakes[-1:])]),
+        ("Groups that do badly:", findings.slices[:_PRINTED]),
+        ("Without looking at the subject:", findings.cues[:_PRINTED]),
+    ):
+        yield from ("", title, *(f"  {line}" for line in lines)) if lines else ()
+    for pair in findings.pairs:
+        yield from ("", f"Reliance, for {pair.fact} rather than {pair.foil} ({confusions(pair)}):")
+        for decider in pair.concepts[:_PRINTED]:
+            flags = "".join(f" [{FLAG_WORDS[flag]}]" for flag in decider.flags)
+            yield f"  {decider.reliance.share:z4.0%}  {decider.theme}: {evidence(decider)}{flags}"
+    yield ""
+    yield f"Look mislabelled: {len(findings.mislabelled):,}. Duplicated across classes: {len(findings.duplicates):,}."
+    yield from (f"Note: {note}" for note in findings.notes)
 
 
 def audit_text(findings: Findings) -> str:
     scores = findings.scores
-    wrong = sum(len(group.mistakes) for group in findings.mistakes)
-    lines = [
-        *(line for pair in findings.pairs for line in _pair_lines(pair)),
-        "",
-        f"Misclassified: {wrong:,}. Look mislabelled: {len(findings.mislabelled):,}. "
-        f"Duplicated across classes: {len(findings.duplicates):,}.",
-        *(f"Note: {note}" for note in findings.notes),
-    ]
     heading = f"{count(scores.images, 'image')}, {scores.accuracy:.1%} classified correctly."
-    return f"{heading}\n{scores}\n{printable_lines(lines)}"
+    return f"{heading}\n{scores}\n{printable_lines(_lines(findings))}"

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
-from ratherthan.errors import RatherthanError
+from ratherthan.errors import CheckFailed, RatherthanError
 from ratherthan.terminal import note
 
 # Each module has `register(commands)`, which adds its commands and sets their `handler`.
-_COMMANDS = ("pipeline", "explain", "concepts", "evaluate", "audit", "serve")
+_COMMANDS = ("pipeline", "explain", "concepts", "evaluate", "ask", "audit", "serve")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -34,13 +34,16 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def run_command(arguments: Sequence[str]) -> int:
-    """The exit status: 0, 2 for a mistake that the user can mend, 130 for Ctrl-C."""
+    """The exit status: 0, 1 for a failed --fail-above, 2 for a mistake that the user can mend, 130 for Ctrl-C."""
     try:
         options = _parser().parse_args(arguments or ["--help"])
         options.handler(options)
     except RatherthanError as error:
         note(f"ratherthan: {' '.join(str(error).splitlines())}")
         return 2
+    except CheckFailed as failure:
+        note(f"ratherthan: {failure}")
+        return 1
     except BrokenPipeError:
         # The reader has seen enough, as with `| head`. Python would complain when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -3,7 +3,20 @@
 import argparse
 
 import ratherthan
-from ratherthan.cli.options import Commands, add_command, add_gallery, add_map, add_overwrite, add_seed, open_gallery
+from ratherthan.cli.options import (
+    Commands,
+    add_command,
+    add_gallery,
+    add_map,
+    add_only,
+    add_overwrite,
+    add_seed,
+    open_gallery,
+)
+
+
+def _id_or_words(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
 
 
 def register(commands: Commands) -> None:
@@ -14,18 +27,28 @@ def register(commands: Commands) -> None:
         "--pair", nargs=2, action="append", metavar=("FACT", "FOIL"), help="audit these two classes too; repeatable"
     )
     audit.add_argument("--top", type=int, default=3, metavar="N", help="so many most confused pairs (default: 3)")
-    audit.add_argument("--sample", type=int, default=64, metavar="N", help="contrasts for each pair (default: 64)")
+    audit.add_argument(
+        "--sample", type=int, default=64, metavar="N", help="images to edit for a pair, and mistakes (default: 64)"
+    )
+    add_only(audit)
 
     suppress = add_command(commands, "suppress", _suppress, "Train a new model that does without some concepts.")
     suppress.add_argument("images", metavar="IMAGES", help="the training images; a test or val split is held out")
     add_gallery(suppress)
     suppress.add_argument(
-        "--concept", nargs="+", action="extend", type=int, metavar="ID", help="default: those marked as spurious"
+        "--concept",
+        nargs="+",
+        action="extend",
+        type=_id_or_words,
+        metavar="ID",
+        help='ids, or words such as "snow" (default: those marked as spurious)',
     )
     suppress.add_argument("--fingerprint", metavar="FIT", help="refuse the ids unless the concepts are still these")
     suppress.add_argument("--out", required=True, metavar="MODEL", help="the model folder to write")
     suppress.add_argument(
-        "--all-layers", action=argparse.BooleanOptionalAction, help="train the features too (default: if that is quick)"
+        "--all-layers",
+        action=argparse.BooleanOptionalAction,
+        help="train the features too (default: if that is needed, and quick)",
     )
     suppress.add_argument("--epochs", type=int, default=20, help="at most so many (default: 20)")
     add_map(suppress)
@@ -36,7 +59,7 @@ def register(commands: Commands) -> None:
 
 def _audit(options: argparse.Namespace) -> None:
     settings = {name: getattr(options, name) for name in ("out", "top", "sample", "seed", "overwrite")}
-    print(ratherthan.audit(open_gallery(options), pairs=options.pair or (), **settings))
+    print(ratherthan.audit(open_gallery(options).only(*options.only), pairs=options.pair or (), **settings))
 
 
 def _suppress(options: argparse.Namespace) -> None:

@@ -41,6 +41,11 @@ def add_gallery(parser: argparse.ArgumentParser, *, required: bool = True) -> No
     add_device(parser)
 
 
+def add_only(parser: argparse.ArgumentParser) -> None:
+    help = "take only the images of these folders or splits"
+    parser.add_argument("--only", nargs="+", action="extend", default=[], metavar="SUBSET", help=help)
+
+
 def open_gallery(options: argparse.Namespace) -> "Gallery":
     from ratherthan.api.gallery import load
 

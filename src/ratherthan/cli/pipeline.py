@@ -40,10 +40,11 @@ def register(commands: Commands) -> None:
     finetune.add_argument("--epochs", type=int, default=20, help="at most so many (default: 20)")
 
     index = add_command(commands, "index", _index, "Index labelled images, or bring a gallery up to date.")
-    index.add_argument("images", metavar="IMAGES", help=_IMAGES_HELP)
+    index.add_argument("images", nargs="+", metavar="IMAGES", help=f"{_IMAGES_HELP}; or several")
     index.add_argument("--model", required=True, help=MODEL_HELP)
     index.add_argument("--out", required=True, metavar="GALLERY", help="the gallery folder")
     add_map(index)
+    index.add_argument("--concepts-from", metavar="GALLERY", help="take this gallery's parts, names and marks")
     index.add_argument("--regroup", action="store_true", help="fit the concepts again; their ids change")
     index.add_argument("--batch-size", type=int, metavar="N", help="default: 32 on a CPU, 128 on a GPU")
     index.add_argument("--ray", metavar="ADDRESS", help="run on this Ray cluster")
@@ -136,6 +137,7 @@ def _index(options: argparse.Namespace) -> None:
         options.model,
         options.images,
         class_map=dict(options.map),
+        concepts_from=options.concepts_from,
         regroup=options.regroup,
         batch_size=options.batch_size,
         ray=options.ray,

@@ -79,6 +79,10 @@ class Basis(ABC):
         return None
 
     @abstractmethod
+    def pooled(self, indices: Indices, relevance: Tensor) -> Tensor:
+        """From those gallery images' relevance `(images, positions, channels)` to each concept's."""
+
+    @abstractmethod
     def evidence(self, query: Query, decision: Decision) -> Tensor:
         """Each concept's relevance for the query's margin, `(concepts,)`."""
 

@@ -45,6 +45,9 @@ class ChannelSets(Basis):
         by_channel = self.store.table.relevance(indices)
         return self.groups.pooled(by_channel.clamp(min=0) if positive else by_channel)
 
+    def pooled(self, indices: Indices, relevance: Tensor) -> Tensor:
+        return self.groups.pooled(relevance.sum(1).cpu())
+
     def evidence(self, query: Query, decision: Decision) -> Tensor:
         reading = self.store.attribution.read(query.state.take([0]), decision.fact, decision.foil)
         return self.groups.pooled(reading.relevance[0].sum(0).cpu())

@@ -92,9 +92,9 @@ def _far(table: Table, indices: list[int]) -> float:
     return 0.85 * float(closest.quantile(0.05))
 
 
-def fit_groups(store: Store, seed: int = 0) -> Groups:
+def fit_groups(store: Store, seed: int = 0, most: int = MOST_CHANNELS) -> Groups:
     channels = store.manifest.channels
-    count = group_count(len(np.unique(store.table.labels)), channels)
+    count = min(most, group_count(len(np.unique(store.table.labels)), channels))
     indices = store.table.indices[
         balanced_sample(store.table.labels, _IMAGES_PER_GROUP * max(32, count), seed)
     ].tolist()

@@ -210,6 +210,16 @@ class NameFile:
             if recipe:
                 records[_RECIPE] = {"model": recipe.model, "terms": [astuple(term)[:3] for term in recipe.terms]}
 
+    def borrow(self, source: Self, keys: Iterable[Key], *, same_classes: bool) -> None:
+        """Take over those concepts' names and marks, unless they have some here, and what names their regions."""
+        theirs = source._read()[source.scope]
+        with self._editing() as records:
+            for key in (*map(_key, keys), _RECIPE):
+                if key in theirs:
+                    records[key] = theirs[key] | records.get(key, {})
+            for key, legend in theirs.get(_LEGENDS, {}).items():
+                records.setdefault(_LEGENDS, {}).setdefault(key, legend if same_classes else legend | {"colours": {}})
+
     def set_spurious(self, marks: Mapping[Key, bool]) -> None:
         with self._editing() as records:
             for key, spurious in marks.items():

@@ -1,10 +1,12 @@
 """An open gallery: its images and model, and its concepts with their names."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 import torch
 
@@ -15,6 +17,7 @@ from ratherthan.concepts.names import Concept, NameFile
 from ratherthan.concepts.parts.basis import Parts
 from ratherthan.errors import Outdated, RatherthanError
 from ratherthan.store.gallery import Store
+from ratherthan.store.search import NearMissSearch
 
 # How the naming model sees the concepts.
 EMBEDDINGS = "embeddings.safetensors"
@@ -45,6 +48,14 @@ class OpenGallery(Store):
         self.fingerprint = fingerprint
         return groups
 
+    def only(self, subsets: Sequence[str]) -> Self:
+        """The same model and concepts, with the images of those folders or splits."""
+        part = copy(self)
+        part.table, part._channel_sets = self.table.only(subsets), {}
+        part.search = NearMissSearch(part.table)
+        vars(part).pop("parts", None)
+        return part
+
     def check_current(self) -> None:
         """Refuse to act on ids that now stand for other concepts."""
         if self.fingerprint and self.fingerprint != read_fingerprint(self.folder):
@@ -68,7 +79,7 @@ class OpenGallery(Store):
             raise RatherthanError(
                 f"The gallery {self.folder} has no parts. Give it some with `ratherthan upgrade`, or use groups."
             )
-        return Parts(self, self.fitted_parts, len(self.groups.channels))
+        return Parts(self, self.fitted_parts, self.fitted_parts.first or len(self.groups.channels))
 
     @property
     def default_kind(self) -> Kind:
@@ -85,7 +96,9 @@ class OpenGallery(Store):
         bases = self.bases(kind)
         noun = "channel" if kind == "channels" else "concept"
         checked_ids([id], range(bases[0].first, bases[-1].all_ids.stop), noun)
-        return next(basis for basis in bases if id in basis.all_ids)
+        basis = next((basis for basis in bases if id in basis.all_ids), bases[0])
+        basis.ids([id])
+        return basis
 
     def concepts(self, ids: Iterable[int] | None = None, kind: Kind | None = None) -> list[Concept]:
         """All concepts of that kind, or those with these ids, in that order. Without a kind: groups and parts."""

@@ -62,12 +62,24 @@ def open_image(
     a lower scale, as long as four times that remains. `bits` is how many bits the values of a deeper
     image use, where its file does not say. `name` stands for the source in errors.
     """
+    return open_with_size(source, at_least=at_least, bits=bits, name=name)[0]
+
+
+def open_with_size(
+    source: str | os.PathLike[str] | bytes | Image.Image,
+    *,
+    at_least: int | None = None,
+    bits: int | None = None,
+    name: str | None = None,
+) -> tuple[Image.Image, tuple[int, int]]:
+    """As `open_image`, with the upright width and height at full scale."""
     name = name or _name_of(source)
     with _opened(source, name) as image:
-        owned = image is not source
+        owned, (short, long) = image is not source, sorted(image.size)
         if owned and at_least and image.format in ("JPEG", "MPO"):
             image.draft(None, (_DRAFT_HEADROOM * at_least,) * 2)
-        return _as_seen(image, bits, name, owned=owned)
+        seen = _as_seen(image, bits, name, owned=owned)
+        return seen, (long, short) if seen.width > seen.height else (short, long)
 
 
 def highest_value(source: object) -> float:

@@ -5,7 +5,7 @@ the user has already preprocessed.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any, Self
 
@@ -14,15 +14,24 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from ratherthan.data.decode import open_image
+from ratherthan.data.decode import open_with_size
 from ratherthan.errors import RatherthanError
 
 ImageLike = str | PathLike[str] | bytes | Image.Image | Tensor
 
 _LONGEST_SIDE = 8192
+_WHOLE_SIDE = 320
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
+
+
+@dataclass(frozen=True)
+class Original:
+    """A photo's `size` in its file. If the model's view cuts some of it off, `whole` is a small copy of all of it."""
+
+    size: tuple[int, int]
+    whole: Image.Image | None
 
 
 @dataclass(frozen=True)
@@ -72,8 +81,12 @@ class Preprocessing:
         return f"{fit}, {frame}, mean {list(self.mean)}, std {list(self.std)}{depth}"
 
     def pixels(self, image: ImageLike) -> Tensor:
+        return self.read(image, keep_whole=False)[0]
+
+    def read(self, image: ImageLike, *, keep_whole: bool = True) -> tuple[Tensor, Original | None]:
+        """The pixels, and what they were made from, unless they came ready."""
         if isinstance(image, Tensor) and image.is_floating_point():
-            return self._checked(image)
+            return self._checked(image), None
         if not self.known:
             raise RatherthanError(
                 "This model was given preprocessed tensors, so its preprocessing is unknown. "
@@ -83,9 +96,35 @@ class Preprocessing:
             if image.dtype != torch.uint8 or image.ndim != 3 or len(image) > 4:
                 raise RatherthanError("Give an image tensor as float or uint8, with the shape (C, H, W).")
             image = Image.fromarray(image.permute(1, 2, 0).squeeze(2).cpu().numpy())
-        fitted = self._fitted(open_image(image, at_least=max(self.resize, *self.size), bits=self.bits))
+        opened, size = open_with_size(image, at_least=max(self.resize, *self.size), bits=self.bits)
+        fitted, whole = self._fitted(opened), None
         array = np.array(fitted if len(self.mean) == 3 else fitted.convert("L"))
-        return torch.from_numpy(np.atleast_3d(array)).permute(2, 0, 1)
+        if keep_whole and min(self.view(size)) < 0.99:
+            (whole := opened).thumbnail((_WHOLE_SIDE, _WHOLE_SIDE), Image.Resampling.BILINEAR)
+        return torch.from_numpy(np.atleast_3d(array)).permute(2, 0, 1), Original(size, whole)
+
+    def _scaled(self, size: tuple[int, int]) -> tuple[int, int]:
+        """The width and height to which a photo is resized, before it is cropped or padded."""
+        height, width = self.size
+        if self.stretch and not self.border:
+            return self.resize * width // min(self.size), self.resize * height // min(self.size)
+        if height == width and not self.border:
+            return self.resize * size[0] // min(size), self.resize * size[1] // min(size)
+        scale = (min if self.border else max)(width / size[0], height / size[1]) * self.resize / min(self.size)
+        return max(1, round(scale * size[0])), max(1, round(scale * size[1]))
+
+    def view(self, size: tuple[int, int]) -> tuple[float, float]:
+        """The shares of a photo's width and height that the model sees, round its centre."""
+        across, down = self._scaled(size)
+        return min(1.0, self.size[1] / across), min(1.0, self.size[0] / down)
+
+    def like(self, pixels: Tensor, source: Self) -> Tensor:
+        """The very frame that another model saw, at this one's size."""
+        if (source.shape, source.mean, source.std, source.bgr) == (self.shape, self.mean, self.std, self.bgr):
+            return pixels
+        return replace(self, resize=min(self.size), stretch=True, border=None, known=True).pixels(
+            source.picture(pixels)
+        )
 
     def _checked(self, image: Tensor) -> Tensor:
         if image.shape != self.shape:
@@ -102,17 +141,11 @@ class Preprocessing:
         resample = Image.Resampling[self.interpolation.upper()]
         if self.border:
             return self._padded(image, resample, self.border * (3 // len(self.border)))
-        if self.stretch:
-            scaled = [self.resize * side // min(self.size) for side in (width, height)]
-        elif height == width:
-            scaled = [self.resize * side // min(image.size) for side in image.size]
-        else:
-            scale = max(width / image.width, height / image.height) * self.resize / min(self.size)
-            scaled = [round(scale * side) for side in image.size]
+        scaled = self._scaled(image.size)
         left, top = round((scaled[0] - width) / 2), round((scaled[1] - height) / 2)
         if max(scaled) <= _LONGEST_SIDE:
             # In two steps, as torchvision and timm do it, since one step rounds differently.
-            return image.resize((scaled[0], scaled[1]), resample).crop((left, top, left + width, top + height))
+            return image.resize(scaled, resample).crop((left, top, left + width, top + height))
         # Of a long strip, only the part that is kept is resampled: all of it could fill the memory.
         box = (
             left * image.width / scaled[0],
@@ -124,8 +157,7 @@ class Preprocessing:
 
     def _padded(self, image: Image.Image, resample: Image.Resampling, colour: tuple[int, ...]) -> Image.Image:
         height, width = self.size
-        scale = min(width / image.width, height / image.height) * self.resize / min(self.size)
-        across, down = (max(1, round(scale * side)) for side in image.size)
+        across, down = self._scaled(image.size)
         frame = Image.new("RGB", (width, height), colour)
         frame.paste(image.resize((across, down), resample), ((width - across) // 2, (height - down) // 2))
         return frame

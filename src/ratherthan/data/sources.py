@@ -9,6 +9,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import permutations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -55,6 +56,7 @@ class ImageSet:
     root: Path | None = None
     splits: dict[str, list[int]] = field(default_factory=dict)
     classes: tuple[str, ...] = ()
+    _folders: Sequence[str] | None = None  # By position in the source, if it is several.
 
     def __len__(self) -> int:
         return len(self._positions)
@@ -71,6 +73,14 @@ class ImageSet:
             return [sample.label for sample in self]
         return [self._labels[position] for position in self._positions]
 
+    def subsets(self) -> list[str | None]:
+        """Each image's folder, if there are several, and its split: "test", or "wild/test"."""
+        split_of = {index: split for split, members in self.splits.items() for index in members}
+        return [
+            "/".join(filter(None, (self._folders[position] if self._folders else None, split_of.get(index)))) or None
+            for index, position in enumerate(self._positions)
+        ]
+
     def subset(self, indices: Iterable[int]) -> ImageSet:
         """These images, in this order, each still in its split."""
         chosen = [range(len(self))[index] for index in indices]
@@ -83,7 +93,7 @@ class ImageSet:
 
 
 def read_images(source: Any) -> ImageSet:
-    """A folder, a table, an ImageFolder, a Hugging Face dataset, or a sequence of (image, label)."""
+    """A folder, a table, a list of those, an ImageFolder, a Hugging Face dataset, or a sequence of (image, label)."""
     images = _recognise(source)
     if len(images) == 0:
         raise RatherthanError("There are no images. Give at least one labelled image.")
@@ -100,6 +110,8 @@ def _recognise(source: Any) -> ImageSet:
             raise RatherthanError(
                 f"{source} cannot be read ({error.strerror}). Check its path and permissions."
             ) from error
+    if isinstance(source, list | tuple) and source and all(isinstance(one, str | os.PathLike) for one in source):
+        return _from_several(source) if len(source) > 1 else _recognise(source[0])
     if _is_a(source, "torch.utils.data", "Subset") and _is_plain_subset(source):
         return _recognise(source.dataset).subset(source.indices)
     if _is_a(source, "torchvision.datasets", "DatasetFolder"):
@@ -144,6 +156,10 @@ def _from_path(path: Path) -> ImageSet:
         raise RatherthanError(f"{path} is an archive. Unpack it first.")
     else:
         root, files = path.parent.resolve(), _listed_files(path)
+    return _of_files(root, files)
+
+
+def _of_files(root: Path, files: Sequence[LabelledFile]) -> ImageSet:
     _note_spellings(file.label for file in files)
     return ImageSet(
         partial(_file_sample, root, files),
@@ -152,6 +168,23 @@ def _from_path(path: Path) -> ImageSet:
         root,
         _group_splits(file.split for file in files),
     )
+
+
+def _from_several(sources: Sequence[str | os.PathLike[str]]) -> ImageSet:
+    """Paths start at the folder that holds them all, so each source keeps its own name."""
+    places = [Path(source).expanduser().resolve() for source in sources]
+    for one, other in permutations(places, 2):
+        if one.is_relative_to(other):
+            raise RatherthanError(f"{one} is in {other}, so its images would count twice. Give only one of them.")
+    parts, root = [*map(read_images, sources)], Path(os.path.commonpath(places))
+    files, folders = list[LabelledFile](), list[str]()
+    for place, part in zip(places, parts, strict=True):
+        name = (place if place.is_dir() else place.with_suffix("")).relative_to(root).as_posix()
+        for sample, split in zip(part, part.subsets(), strict=True):
+            assert isinstance(sample.image, Path)
+            files.append(LabelledFile(_display_path(sample.image, root), str(sample.label), split))
+        folders += [name] * len(part)
+    return replace(_of_files(root, files), _folders=folders)
 
 
 def _note_spellings(labels: Iterable[str]) -> None:

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 
 from ratherthan.concepts.open_gallery import OpenGallery
+from ratherthan.concepts.parts.control import control
 from ratherthan.concepts.parts.editor import Editor
 from ratherthan.contrast.explaining import Settings, explain_pair
 from ratherthan.contrast.result import Contrast
 from ratherthan.data.alterations import Alteration, alter
 from ratherthan.evaluation import inference
-from ratherthan.evaluation.control import control
 from ratherthan.evaluation.inference import Json
 from ratherthan.evaluation.trials import Trial
 from ratherthan.models.decision import Decision

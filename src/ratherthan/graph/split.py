@@ -111,6 +111,10 @@ class Split:
         with full_precision(self.device):
             return self._to_logits(self.layer.native(state.activation), *state.bypass)[0]
 
+    def run(self, inputs: Tensor) -> Tensor:
+        """The logits of a preprocessed batch, on the CPU."""
+        return self.logits(self.trunk(inputs.contiguous(memory_format=torch.channels_last))).cpu()
+
     def gradient(self, state: State, score: Callable[[Tensor], Tensor]) -> Tensor:
         """The gradient of the sum of `score(logits)` by the activation, `(N, positions, channels)`."""
         with recording(self.device):

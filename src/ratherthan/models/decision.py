@@ -13,6 +13,11 @@ def predictions(logits: Tensor) -> Tensor:
     return logits.argmax(-1)
 
 
+def margins(logits: Tensor) -> Tensor:
+    """How far that class is ahead of the next."""
+    return -logits.topk(2).values.diff()[..., 0]
+
+
 @dataclass(frozen=True)
 class Decision(ABC):
     """The model says `fact` rather than `foil`. Each method takes logits `(..., outputs)`, and gives `(...)`."""

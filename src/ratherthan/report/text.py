@@ -1,6 +1,6 @@
 """An explanation for the terminal."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from ratherthan.concepts.names import Concept
 from ratherthan.contrast.result import Contrast, Difference, Reason, Source
@@ -16,6 +16,13 @@ def count(number: int, noun: str) -> str:
 
 def printable_lines(lines: Iterable[str]) -> str:
     return "\n".join(printable(line).replace("\n", "\\n") for line in lines)
+
+
+def aligned(rows: Sequence[Sequence[object]]) -> list[str]:
+    """The lines of a table, whose first column is text and whose others are figures."""
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in cells]
 
 
 def titled(concept: Concept) -> str:

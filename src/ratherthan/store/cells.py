@@ -116,6 +116,7 @@ class FittedParts(Encoding):
 
     `decoder (SIZE + 1, features)` takes a descriptor and a 1 roughly back to features, less their mean.
     `channels (parts, channels)` marks those of the concept layer that carry most of each part's relevance.
+    Parts that come from another gallery keep its `first` id.
     """
 
     centres: Tensor
@@ -124,6 +125,7 @@ class FittedParts(Encoding):
     layer: str
     grid: tuple[int, int]
     teacher: str | None
+    first: int | None = None
 
     @cached_property
     def tag(self) -> str:
@@ -167,6 +169,7 @@ def write_parts(folder: Path, manifest: Manifest, parts: FittedParts) -> None:
         "layer": parts.layer,
         "grid": parts.grid,
         "teacher": parts.teacher,
+        "first": parts.first,
     }
     write_atomically(folder / PARTS, save(tensors, {"ratherthan": json.dumps(about)}))
 
@@ -194,4 +197,6 @@ def read_parts(folder: Path, manifest: Manifest) -> FittedParts | None:
     about, tensors = _read(folder, tensors=True)
     if about.get("scope") != _scope(manifest):
         return None
-    return FittedParts(**tensors, layer=about["layer"], grid=tuple(about["grid"]), teacher=about["teacher"])
+    return FittedParts(
+        **tensors, layer=about["layer"], grid=tuple(about["grid"]), teacher=about["teacher"], first=about.get("first")
+    )

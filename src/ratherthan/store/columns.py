@@ -31,6 +31,10 @@ SCHEMA = pa.schema(
         # Lance knows a column by its place, and a migration adds one at the end.
         "id": pa.string(),
         "cells": pa.large_binary(),
+        "subset": pa.string(),
+        "width": pa.int32(),
+        "height": pa.int32(),
+        "whole": pa.large_binary(),
     }
 )
 

@@ -151,8 +151,8 @@ def update_gallery(
     if needs_model:
         save_classifier(classifier, folder / MODEL)
     writing.keep_only(folder, stored, wanted)
-    without_id = writing.keys_without(folder, "id")
-    writing.fill_column(folder, "id", {entry.key: entry.id for entry in entries if entry.key in without_id})
+    writing.correct_column(folder, "id", {entry.key: entry.id for entry in entries})
+    writing.correct_column(folder, "subset", {entry.key: entry.subset for entry in entries})
     if stored:
         note(f"Keeping {kept} images, dropping {len(stored) - kept} and adding {len(missing)}.")
     if unreachable:

@@ -43,6 +43,7 @@ def list_images(images: ImageSet, root: Path | None, find_label: Callable[[str |
         return label, key, content, None if content else sample
 
     listing, seen, indices = Listing(images, root, [], {}), Counter[str](), count()
+    subsets = images.subsets()
     with progress("Reading images", len(images)) as advance:
         for batch in decoded(identify, chunks(range(len(images)), 64)):
             for item, index in zip(batch, indices, strict=False):
@@ -52,7 +53,7 @@ def list_images(images: ImageSet, root: Path | None, find_label: Callable[[str |
                     continue
                 label, key, content, unread = item
                 seen[key] += 1
-                listing.entries.append(Entry(index, label, f"{key}-{seen[key]}", content))
+                listing.entries.append(Entry(index, label, f"{key}-{seen[key]}", content, stored_path(subsets[index])))
                 if unread:
                     listing.unread[index] = unread
             advance(len(batch))

@@ -14,7 +14,7 @@ from ratherthan.data.batches import chunks, decoded
 from ratherthan.data.preprocessing import ImageLike, Preprocessing
 from ratherthan.data.sources import ImageSet
 from ratherthan.graph.devices import HalvingBatches
-from ratherthan.models.decision import predictions
+from ratherthan.models.decision import margins, predictions
 from ratherthan.relevance.attribution import Attribution
 from ratherthan.store import columns
 from ratherthan.store.cells import FittedParts, observe
@@ -30,6 +30,7 @@ class Entry:
     label: int
     key: str
     id: str | None
+    subset: str | None = None
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class _Decoded:
     pixels: Tensor
     blob: bytes
     thumbnail: bytes
+    size: tuple[int | None, int | None]
+    whole: bytes | None
 
 
 def stored_path(path: str | None) -> str | None:
@@ -70,10 +73,14 @@ def pixel_digest(pixels: Tensor) -> str:
     return hashlib.sha256(columns.pack_pixels(pixels)).hexdigest()[:32]
 
 
+def _jpeg(picture: Image.Image, quality: int) -> bytes:
+    picture.save(buffer := io.BytesIO(), "JPEG", quality=quality)
+    return buffer.getvalue()
+
+
 def _thumbnail(picture: Image.Image) -> bytes:
     picture.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
-    picture.save(buffer := io.BytesIO(), "JPEG", quality=85)
-    return buffer.getvalue()
+    return _jpeg(picture, 85)
 
 
 class Recorder:
@@ -88,9 +95,13 @@ class Recorder:
 
         def decode(entry: Entry) -> _Decoded:
             sample = images[entry.index]
-            pixels = self.preprocessing.pixels(sample.image)
+            pixels, original = self.preprocessing.read(sample.image)
             thumbnail = _thumbnail(self.preprocessing.picture(pixels))
-            return _Decoded(entry, stored_path(sample.path), pixels, columns.pack_pixels(pixels), thumbnail)
+            size = original.size if original else (None, None)
+            whole = _jpeg(original.whole, 70) if original and original.whole else None
+            return _Decoded(
+                entry, stored_path(sample.path), pixels, columns.pack_pixels(pixels), thumbnail, size, whole
+            )
 
         ahead = self.attribution.split.device.type != "cpu"
         for batch in decoded(decode, chunks(entries, self.batches.size), ahead=ahead):
@@ -105,7 +116,6 @@ class Recorder:
         state = split.trunk(self.preprocessing.inputs([item.pixels for item in batch], split.device))
         reading = self.attribution.read(state)
         logits = reading.logits.cpu()
-        best = logits.topk(2).values
         # Where the embedding is the concept layer itself, it is stored once.
         own_embedding = split.embedding.node != split.layer.node
         sketches = columns.sketch(reading.embedding).half().numpy().ravel()
@@ -122,7 +132,7 @@ class Recorder:
             "digest": [pixel_digest(item.pixels) for item in batch],
             "label": [item.entry.label for item in batch],
             "prediction": predictions(logits).tolist(),
-            "margin": (best[:, 0] - best[:, 1]).tolist(),
+            "margin": margins(logits).tolist(),
             "sketch": pa.FixedSizeListArray.from_arrays(sketches, columns.SKETCH_SIZE),
             "logits": [*map(columns.pack_exact, logits)],
             "relevance": [*map(columns.pack_exact, reading.relevance.sum(1).cpu())],
@@ -132,5 +142,9 @@ class Recorder:
             "thumbnail": [item.thumbnail for item in batch],
             "id": [item.entry.id for item in batch],
             "cells": cells,
+            "subset": [item.entry.subset for item in batch],
+            "width": [item.size[0] for item in batch],
+            "height": [item.size[1] for item in batch],
+            "whole": [item.whole for item in batch],
         }
         return pa.RecordBatch.from_pydict(values, schema=columns.SCHEMA)

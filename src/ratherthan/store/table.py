@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from copy import copy
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import lance
 import numpy as np
@@ -64,6 +65,25 @@ class Table:
 
     def __len__(self) -> int:
         return len(self.indices)
+
+    @cached_property
+    def subsets(self) -> NDArray[np.str_]:
+        """Each image's folder and split, as in "wild/test", or empty."""
+        return np.array([subset or "" for subset in self.read("subset", self.indices)], np.str_)
+
+    def only(self, subsets: Sequence[str]) -> Self:
+        """The images of those folders or splits. "test" takes "wild/test" too."""
+        wanted = np.zeros(len(self), bool)
+        for name in subsets:
+            found = np.array([f"/{name.strip('/')}/" in f"/{subset}/" for subset in self.subsets]) & bool(name)
+            if not found.any():
+                known = ", ".join(filter(None, np.unique(self.subsets))) or "none, until it is indexed from some"
+                raise RatherthanError(f"The gallery has no folder or split {name!r}. It has: {known}.")
+            wanted |= found
+        part = copy(self)
+        for column in ("_offsets", "indices", "labels", "predictions", "margins", "subsets", "_digests"):
+            setattr(part, column, getattr(self, column)[wanted])
+        return part
 
     def is_outdated(self) -> bool:
         """Whether the gallery's rows are no longer those of this version."""

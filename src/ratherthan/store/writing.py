@@ -131,10 +131,13 @@ def keep_only(folder: Path, stored: Mapping[str, int], wanted: Mapping[str, int]
     fill_column(folder, "index", {key: wanted[key] for key, index in stored.items() if wanted.get(key, index) != index})
 
 
-def keys_without(folder: Path, column: str) -> set[str]:
-    """The keys of the rows in which that column is null."""
-    rows = open_dataset(folder).to_table(columns=["key"], filter=f"`{SCHEMA.field(column).name}` IS NULL")
-    return set(rows["key"].to_pylist())
+def correct_column(folder: Path, column: str, values_by_key: Mapping[str, Any]) -> None:
+    """As `fill_column`, for those rows only that hold another value."""
+    rows = open_dataset(folder).to_table(columns=["key", column]).to_pydict()
+    held = zip(rows["key"], rows[column], strict=True)
+    fill_column(
+        folder, column, {key: values_by_key[key] for key, value in held if values_by_key.get(key, value) != value}
+    )
 
 
 def fill_column(folder: Path, column: str, values_by_key: Mapping[str, Any]) -> None:

@@ -2,48 +2,77 @@
 
 import operator
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from ratherthan.api.gallery import Gallery, GalleryLike, open_current
+from ratherthan.comparison.changes import Rival, changes
+from ratherthan.comparison.compare import Comparison
 from ratherthan.concepts.names import Concept
+from ratherthan.data.batches import chunks
 from ratherthan.data.sources import read_images
 from ratherthan.errors import Outdated, RatherthanError
 from ratherthan.files import check_output
-from ratherthan.models.classifier import MANIFEST, read_classifier, save_classifier
+from ratherthan.graph.split import Split
+from ratherthan.models.classifier import MANIFEST, Classifier, read_classifier, save_classifier
+from ratherthan.reliance.themes import main_themes, themes
+from ratherthan.report.text import titled
 from ratherthan.suppression.suppressing import BeforeAndAfter, suppress_concepts
 from ratherthan.suppression.text import suppression_text
-from ratherthan.terminal import printable
+from ratherthan.terminal import note, printable, track
 from ratherthan.training.retraining import TrainingRecipe
+
+_COMPARED = 10
 
 
 @dataclass(frozen=True, repr=False)
 class Suppression(BeforeAndAfter):
-    """Prints as the command's summary. `model` is the new model's folder."""
+    """Prints as the command's summary. `model` is the new folder, and `comparison` is on the gallery's images."""
 
     model: Path
+    comparison: Comparison
 
     def __str__(self) -> str:
-        return suppression_text(self) + printable(f"\nModel: {self.model}")
+        return f"{suppression_text(self)}\n\nOn the gallery's images:\n{self.comparison}\n\n" + printable(
+            f"Model: {self.model}"
+        )
+
+    def _repr_html_(self) -> str:
+        return self.comparison._repr_html_()
 
     def __repr__(self) -> str:
         return f"<Suppression: accuracy from {self.before.accuracy:.1%} to {self.after.accuracy:.1%}, in {self.model}>"
 
 
-def _chosen(gallery: Gallery, concepts: Iterable[int | Concept] | None, fingerprint: str | None) -> list[Concept]:
+def _ids(gallery: Gallery, given: int | str | Concept) -> list[int]:
+    if not isinstance(given, str):
+        return [given.id if isinstance(given, Concept) else operator.index(given)]
+    if not (ids := gallery.matches(given)):
+        raise RatherthanError(f"Nothing in the gallery matches {given!r}. Give --concept other words, or ids.")
+    note(f'"{given}" matches {", ".join(map(titled, gallery.store.concepts(ids)))}.')
+    return ids
+
+
+def _chosen(gallery: Gallery, concepts: Iterable[int | str | Concept] | None, fingerprint: str | None) -> list[Concept]:
+    """A part brings along those that are one thing with it, as the audit lists them."""
     if concepts is None:
         concepts = [concept for concept in gallery.concepts if concept.spurious]
     try:
-        given = list(concepts)
-        ids = dict.fromkeys(one.id if isinstance(one, Concept) else operator.index(one) for one in given)
+        if isinstance(concepts, str) and concepts.strip().isdecimal():
+            raise TypeError
+        given = [concepts] if isinstance(concepts, str) else list(concepts)
+        ids = [id for one in given for id in _ids(gallery, one)]
     except TypeError:
-        raise RatherthanError("Give the concepts as a list of ids, such as [3, 17].") from None
+        raise RatherthanError('Give the concepts as a list of ids or words, such as [3, 17] or ["snow"].') from None
     if not ids:
-        raise RatherthanError("No concept is chosen or marked as spurious. Give --concept ids from the audit.")
+        raise RatherthanError(
+            "No concept is chosen or marked as spurious. Give --concept words, or ids from the audit."
+        )
     fits = {one.fingerprint for one in given if isinstance(one, Concept)}
     if None in fits:
         raise RatherthanError("A single channel cannot be suppressed. Give the group that holds it.")
@@ -52,12 +81,21 @@ def _chosen(gallery: Gallery, concepts: Iterable[int | Concept] | None, fingerpr
             f"These ids are those of other concepts than {gallery.path} has now, as happens after --regroup. "
             "Choose them again, in a new audit or on a reloaded page."
         )
-    chosen = gallery.store.concepts(ids)
-    if parts := [concept.id for concept in chosen if concept.kind == "parts"]:
-        raise RatherthanError(
-            f"Concept {parts[0]} is a part, and suppress takes groups. Give --concept ids from the audit."
-        )
-    return chosen
+    along = [id for theme in themes(gallery.store) if {*ids} & {*theme.ids} for id in theme.ids]
+    return gallery.store.concepts([*ids, *along])
+
+
+def _comparison(gallery: Gallery, model: Classifier, chosen: Sequence[Concept], seed: int) -> Comparison:
+    """On the gallery's images, for what was suppressed and for the other concepts that matter most."""
+    store, table = gallery.store, gallery.store.table
+    rival = Rival(
+        Split(model.graph, store.manifest.layer, store.device), model.preprocessing, [*range(len(model.classes))]
+    )
+    batches = track([*chunks(table.indices.tolist(), 16)], "Comparing the models")
+    logits = torch.cat([rival.logits(table.pixels(batch), store.preprocessing) for batch in batches])
+    own = [theme for theme in themes(store) if {*chosen} & {*theme.concepts}]
+    asked = [*dict.fromkeys([*own, *main_themes(store, 2)])]
+    return Comparison(changes(store, rival, np.arange(len(table)), logits, asked, _COMPARED, seed), gallery)
 
 
 def _check_model_output(gallery: Gallery, folder: Path, overwrite: bool) -> None:
@@ -71,7 +109,7 @@ def _check_model_output(gallery: Gallery, folder: Path, overwrite: bool) -> None
 def suppress(
     gallery: GalleryLike,
     images: Any,
-    concepts: Iterable[int | Concept] | None = None,
+    concepts: Iterable[int | str | Concept] | None = None,
     *,
     out: str | os.PathLike[str],
     fingerprint: str | None = None,
@@ -83,7 +121,7 @@ def suppress(
 ) -> Suppression:
     """Train the gallery's model on the images without those concepts (default: the ones marked as spurious).
 
-    By default the features are trained too if that takes a few minutes at most. `all_layers` decides it.
+    By default the features are trained too if a new last layer is not enough and that is quick, or by `all_layers`.
     With the `fingerprint` of the concepts that the ids were chosen from, any other concepts are refused.
     """
     opened, found, folder = open_current(gallery), read_images(images), Path(out).expanduser()
@@ -100,4 +138,4 @@ def suppress(
         labels = torch.tensor([find(label) for label in found.labels()])
         model, outcome = suppress_concepts(opened.store, found, labels, chosen, recipe)
     save_classifier(model, folder)
-    return Suppression(**vars(outcome), model=folder)
+    return Suppression(**vars(outcome), model=folder, comparison=_comparison(opened, model, chosen, seed))

@@ -1,40 +1,33 @@
-"""`suppress`: cut the concepts' channels off, and train the model again on transplanted images."""
+"""Training a model again on images in which some concepts no longer tell the class."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
+from ratherthan.comparison.result import ClassAccuracy
 from ratherthan.concepts.names import Concept
 from ratherthan.concepts.open_gallery import OpenGallery
+from ratherthan.concepts.parts.storing import choose_part_layer, parts_of_rows
 from ratherthan.data.batches import check_two_classes
 from ratherthan.data.sources import ImageSet
 from ratherthan.errors import RatherthanError
-from ratherthan.graph.split import State
-from ratherthan.models import decision
 from ratherthan.models.classifier import Classifier
 from ratherthan.models.scores import Scores
-from ratherthan.suppression.regions import locate
 from ratherthan.suppression.silencing import reading_masks, silenced
-from ratherthan.suppression.transplants import plan
+from ratherthan.suppression.training_images import read_training_images, versions
 from ratherthan.terminal import note
-from ratherthan.training.features import Pixels, Splits, check_splits, readable_batches, set_aside, split_images
+from ratherthan.training.features import Splits, check_splits, set_aside, split_images
 from ratherthan.training.retraining import TrainingRecipe, retrain
 
-# About three minutes on two cores.
-_OPERATIONS, _GPU_SPEED = 3e13, 100
-_FEWEST_EPOCHS = 4
+# About a minute on two cores.
+_OPERATIONS, _GPU_SPEED = 1e13, 100
+_FEWEST_EPOCHS = 3
+# The features are left alone if a new last layer gets this share of the edited validation images right.
+_ENOUGH = 0.85
 _LARGE_FALL = 0.1
-
-
-class ClassAccuracy(NamedTuple):
-    images: int
-    before: float
-    after: float
 
 
 @dataclass(frozen=True)
@@ -61,26 +54,6 @@ class BeforeAndAfter:
         return {name: one for name, one in self.by_class.items() if round(one.before - one.after, 9) >= _LARGE_FALL}
 
 
-def _presence(store: OpenGallery, concepts: Sequence[Concept], state: State) -> Tensor:
-    """`(N, concepts, rows, columns)`."""
-    return store.channel_sets().presence_in(state.activation, [concept.id for concept in concepts])
-
-
-def _survey(
-    store: OpenGallery, concepts: Sequence[Concept], pixels: Pixels, count: int
-) -> tuple[Tensor, Tensor, list[int]]:
-    """The concepts' presence in every image, the predictions `(N,)` and the readable positions."""
-    grid = store.split.layer.grid(store.preprocessing.size)
-    presence, predictions = torch.zeros(count, len(concepts), *grid), torch.zeros(count, dtype=torch.long)
-    readable: list[int] = []
-    for batch in readable_batches(pixels, count, "Finding the concepts", store.device):
-        state = store.split.trunk(store.preprocessing.inputs([*batch.values()], store.device))
-        presence[[*batch]] = _presence(store, concepts, state)
-        predictions[[*batch]] = decision.predictions(store.split.logits(state)).cpu()
-        readable += batch
-    return presence, predictions, readable
-
-
 def _splits(images: ImageSet, labels: Tensor, readable: list[int], seed: int) -> tuple[Splits, str]:
     """Splits whose test images take no part in training or in choosing when to stop, and what those are."""
     splits = split_images(images, labels, readable, seed)
@@ -103,7 +76,7 @@ def _covered(model: Classifier, labels: Tensor, recipe: TrainingRecipe) -> dict[
 
 
 def _affordable(model: Classifier, examples: int, recipe: TrainingRecipe) -> TrainingRecipe:
-    """Train the features too, for as many epochs as take minutes. They may have learnt little but the shortcut."""
+    """Train the features too, for as many epochs as are quick. They may have learnt little but the shortcut."""
     with FlopCounterMode(display=False) as counter, torch.no_grad():
         model.graph(torch.zeros(1, *model.preprocessing.shape))
     budget = _OPERATIONS * (1 if recipe.device.type == "cpu" else _GPU_SPEED)
@@ -116,49 +89,55 @@ def _affordable(model: Classifier, examples: int, recipe: TrainingRecipe) -> Tra
 
 
 def suppress_concepts(
-    store: OpenGallery,
-    images: ImageSet,
-    labels: Tensor,
-    concepts: Sequence[Concept],
-    recipe: TrainingRecipe,
-    *,
-    transplant: bool = True,
+    store: OpenGallery, images: ImageSet, labels: Tensor, concepts: Sequence[Concept], recipe: TrainingRecipe
 ) -> tuple[Classifier, BeforeAndAfter]:
-    """A new classifier. Without `transplant` it is trained on the images as they are."""
+    """A new classifier. A group's channels are cut off, and the parts that it lies on are edited as any others."""
     model, layer = store.classifier, store.manifest.layer
-    covered = _covered(model, labels, recipe)
-    channels = [channel for concept in concepts for channel in concept.channels]
-    masks = reading_masks(model.graph, model.preprocessing.shape, layer, channels)
+    covered, groups = _covered(model, labels, recipe), [concept for concept in concepts if concept.kind != "parts"]
+    channels = [channel for group in groups for channel in group.channels]
+    masks = reading_masks(model.graph, model.preprocessing.shape, layer, channels) if groups else {}
+    fitted = store.fitted_parts
+    if fitted is None and choose_part_layer(store.split, store.preprocessing):
+        fitted = parts_of_rows(store, recipe.seed)
 
     def pixels(position: int) -> Tensor:
-        return model.preprocessing.inputs([model.preprocessing.pixels(images[position].image)])[0]
+        return model.preprocessing.pixels(images[position].image)
 
-    presence, predictions, readable = _survey(store, concepts, pixels, len(images))
-    splits, held_out = _splits(images, labels, readable, recipe.seed)
+    found = read_training_images(store, fitted, groups, pixels, labels)
+    splits, held_out = _splits(images, labels, found.readable, recipe.seed)
     check_splits(splits, labels, covered)
-    if transplant and presence[0, 0].numel() == 1:
+    parts = sorted({*found.carried, *(one.id - store.parts.first for one in concepts if one.kind == "parts")})
+    if found.photos is None:
         note(f"{layer} has no positions, so the concepts are only cut off. Other channels may stand in for them.")
-        transplant = False
+    elif not found.photos.census.amounts[splits.train][:, parts].any():
+        raise RatherthanError(
+            "No training image shows these concepts. Give the images that the model learnt them from."
+        )
+    version = found.photos and versions(found.photos, parts, splits.train, recipe.seed)
+    # An image as it is, without the parts, and with them.
+    kinds = (None, False, True) if version else (None,)
+    examples = [
+        (number, position, has)
+        for number, split in enumerate(splits)
+        for position in split
+        for has in (kinds if number < 2 else (None,))
+    ]
 
-    def presence_now(edited: Tensor) -> Tensor:
-        return _presence(store, concepts, store.split.trunk(edited.to(recipe.device)))
+    def inputs(example: int) -> Tensor:
+        _, position, has = examples[example]
+        return version(position, has) if version and has is not None else pixels(position)
 
-    wheres = locate(presence, presence_now, labels, splits.train, pixels) if transplant else []
-    random = np.random.default_rng(recipe.seed)
-    parts = [plan(splits.train, wheres, random), plan(splits.validation, wheres, random), plan(splits.test, [], random)]
-    examples = [example for part in parts for example in part]
-    owners = [number for number, part in enumerate(parts) for _ in part]
     if len(covered) < len(model.classes):
         recipe = replace(recipe, layers="head")
     elif recipe.layers == "best":
-        recipe = _affordable(model, len(parts[0]), recipe)
+        recipe = _affordable(model, len(kinds) * len(splits.train), recipe)
     trained, training = retrain(
         replace(model, graph=silenced(model.graph, masks)),
-        lambda i: examples[i].pixels(pixels),
-        labels[[example.host for example in examples]],
-        lambda good: Splits(*([i for i in good if owners[i] == number] for number in range(3))),
-        replace(recipe, masks=masks),
+        inputs,
+        labels[[position for _, position, _ in examples]],
+        lambda _: Splits(*([at for at, example in enumerate(examples) if example[0] == number] for number in range(3))),
+        replace(recipe, masks=masks, versions=len(kinds), enough=_ENOUGH),
     )
     assert training.test is not None
-    before = Scores.count(model.classes, labels[splits.test], predictions[splits.test])
+    before = Scores.count(model.classes, labels[splits.test], found.predictions[splits.test])
     return trained, BeforeAndAfter(tuple(concepts), before, training.test, held_out)

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from ratherthan.report.text import count, printable_lines, titled
+from ratherthan.comparison.result import accuracy_rows
+from ratherthan.report.text import aligned, count, printable_lines, titled
 from ratherthan.suppression.suppressing import BeforeAndAfter
-from ratherthan.terminal import printable
 
 
 def _verdict(outcome: BeforeAndAfter) -> Iterator[str]:
@@ -21,19 +21,13 @@ def _verdict(outcome: BeforeAndAfter) -> Iterator[str]:
 
 
 def suppression_text(outcome: BeforeAndAfter) -> str:
-    before, after = outcome.before, outcome.after
-    channels = sum(len(concept.channels) for concept in outcome.concepts)
-    rows = [
-        *((printable(name), *figures) for name, figures in outcome.by_class.items()),
-        ("all", before.images, before.accuracy, after.accuracy),
-    ]
-    width = max(len("class"), *(len(row[0]) for row in rows))
+    rows = accuracy_rows("class", outcome.by_class)
+    rows.append(["all", outcome.before.images, f"{outcome.before.accuracy:.1%}", f"{outcome.after.accuracy:.1%}"])
     return printable_lines(
         [
-            f"Suppressed {', '.join(map(titled, outcome.concepts))}: {count(channels, 'channel')}.",
+            f"Suppressed {', '.join(map(titled, outcome.concepts))}.",
             f"Accuracy on held-out images ({outcome.held_out}):",
-            f"{'class':{width}}  images  before   after",
-            *(f"{name:{width}}  {images:6}  {old:6.1%}  {new:6.1%}" for name, images, old, new in rows),
+            *aligned(rows),
             *_verdict(outcome),
         ]
     )

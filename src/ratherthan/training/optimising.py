@@ -15,6 +15,7 @@ from ratherthan.terminal import progress
 _PENALTIES = (1.0, 0.1, 0.01, 0.001)
 _BATCH = 32
 _SMALLEST_GAIN = 0.002
+_AGREEMENT = float(__import__("os").environ.get("AG", 1))
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,14 @@ DENSE_LAYERS, ALL_LAYERS = Pace(1e-5, 2), Pace(1e-4, 4, 1.6)
 
 @dataclass(frozen=True)
 class LabelledInputs:
-    """`inputs(positions)` gives the graph's inputs for those examples; `labels` is `(N,)`."""
+    """`inputs(positions)` gives the graph's inputs for those examples; `labels` is `(N,)`.
+
+    Each image may come in several `versions` in a row, to which the model should give the same logits.
+    """
 
     inputs: Callable[[Sequence[int]], Sequence[Tensor]]
     labels: Tensor
+    versions: int = 1
 
     def outputs(self, graph: Graph) -> list[Tensor]:
         with torch.no_grad():
@@ -52,12 +57,21 @@ def _balanced_loss(logits: Tensor, labels: Tensor, of_all: Tensor) -> Tensor:
     return functional.cross_entropy(logits, labels.to(logits.device), weight=1 / counts.to(logits))
 
 
+def _disagreement(logits: Tensor, versions: int) -> Tensor:
+    """The variance of the logits among an image's versions (Heinze-Deml and Meinshausen 2021)."""
+    if versions == 1:
+        return logits.new_zeros(())
+    margins = logits - logits.mean(1, keepdim=True)
+    return _AGREEMENT * torch.unflatten(margins, 0, (-1, versions)).var(1).sum(1).mean()
+
+
 def fit_last_layer(
     train: tuple[Tensor, Tensor],
     validation: tuple[Tensor, Tensor],
     classes: int,
     *,
     bias: bool = True,
+    versions: int = 1,
     start: tuple[Tensor, Tensor] | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Weight and bias for `(features, labels)`. The penalty is relaxed until validation stops gaining.
@@ -78,7 +92,11 @@ def fit_last_layer(
         def objective(penalty: float = penalty) -> Tensor:
             weight.grad = offset.grad = None
             logits = given + standard @ weight.T + offset * bias
-            loss = _balanced_loss(logits, labels, labels) + penalty * weight.square().sum()
+            loss = (
+                _balanced_loss(logits, labels, labels)
+                + penalty * weight.square().sum()
+                + _disagreement(logits, versions)
+            )
             loss.backward()
             return loss.detach()
 
@@ -133,16 +151,19 @@ def train(
     optimiser = torch.optim.Adam(live.values(), lr=pace.rate, fused=True)
     random = torch.Generator().manual_seed(seed)
     for epoch in range(1, epochs + 1):
-        order = torch.randperm(len(examples.labels), generator=random).tolist()
+        versions = examples.versions
+        images = torch.randperm(len(examples.labels) // versions, generator=random)
+        order = (versions * images[:, None] + torch.arange(versions)).flatten().tolist()
         with progress(f"Training, epoch {epoch}", len(order)) as advance:
-            for batch in chunks(order, _BATCH):
+            for batch in chunks(order, _BATCH // versions * versions):
                 logits = graph(*examples.inputs(batch))[0]
-                _balanced_loss(logits, examples.labels[list(batch)], examples.labels).backward()
+                loss = _balanced_loss(logits, examples.labels[list(batch)], examples.labels)
+                (loss + _disagreement(logits, versions)).backward()
                 optimiser.step()
                 optimiser.zero_grad()
                 advance(len(batch))
-        if (loss := validation_loss(graph)) < best_loss - _SMALLEST_GAIN:
-            best_loss, best_epoch = loss, epoch
+        if (validated := validation_loss(graph)) < best_loss - _SMALLEST_GAIN:
+            best_loss, best_epoch = validated, epoch
             best = {name: weight.detach().clone() for name, weight in live.items()}
         elif epoch - best_epoch >= pace.patience:
             break

@@ -28,7 +28,8 @@ from ratherthan.training.optimising import ALL_LAYERS, DENSE_LAYERS, LabelledInp
 class TrainingRecipe:
     """`masks` holds, for some weights, a factor of 0 for each entry that is zero and has to stay so.
 
-    The `layers` "best" are all of them, if that validates better than the fitted last layer alone.
+    The `layers` "best" are all of them, if the fitted last layer alone is not `enough` by its
+    validation accuracy, and if that validates better. Each training image may come in several `versions` in a row.
     """
 
     layers: Literal["head", "all", "best"]
@@ -36,6 +37,8 @@ class TrainingRecipe:
     seed: int
     device: torch.device
     masks: Mapping[str, Tensor] = field(default_factory=dict)
+    versions: int = 1
+    enough: float = 1.0
 
     def __post_init__(self) -> None:
         if self.epochs < 0:
@@ -101,7 +104,7 @@ def retrain(
 
         def cached(part: list[int]) -> LabelledInputs:
             return LabelledInputs(
-                lambda batch: [f[[part[i] for i in batch]].to(device) for f in features], labels[part]
+                lambda batch: [f[[part[i] for i in batch]].to(device) for f in features], labels[part], recipe.versions
             )
 
         def from_pixels(part: list[int]) -> LabelledInputs:
@@ -111,10 +114,14 @@ def retrain(
                     raise broken[0]
                 return [model.preprocessing.inputs([one for one in found if isinstance(one, Tensor)], device)]
 
-            return LabelledInputs(inputs, labels[part])
+            return LabelledInputs(inputs, labels[part], recipe.versions)
 
         masks = {name: mask.to(device) for name, mask in recipe.masks.items()}
         graph = _fitted(model.graph.to(device), cut, cached(splits.train), cached(splits.validation), masks)
+        if recipe.layers == "best":
+            (logits,) = cached(splits.validation).outputs(graph.between(cut, graph.outputs))
+            accuracy = (decision.predictions(logits).cpu() == labels[splits.validation]).float().mean()
+            all_layers = float(accuracy) < recipe.enough
         part = graph if all_layers else graph.between(cut, graph.outputs)
         training, validation, test = map(from_pixels if all_layers else cached, splits)
         weights, epoch = train(
@@ -159,7 +166,9 @@ def _fitted(
         kernel = old.reshape(count, width, -1)
         offsets = old.new_zeros(count) if bias is None else weights[bias]
         start = (kernel[held].sum(2), offsets[held]) if is_partial else None
-        weight, offset = fit_last_layer(train_set, validation_set, len(held), bias=bias is not None, start=start)
+        weight, offset = fit_last_layer(
+            train_set, validation_set, len(held), bias=bias is not None, versions=training.versions, start=start
+        )
         if count == 1:  # One logit z stands for the two classes' (−z, z).
             weight, offset = weight.diff(dim=0) / 2, offset.diff() / 2
         rows = (held if is_partial else torch.arange(count)).to(old.device)

@@ -178,5 +178,5 @@ async def list_examples(
 
 @router.get("/suppress-command")
 def suppress_command(explorer: Open, images: str = "IMAGES", out: str = "MODEL") -> schemas.Command:
-    """The shell command that retrains the model without the groups that are marked as spurious."""
+    """The shell command that retrains the model without the concepts that are marked as spurious."""
     return schemas.Command(command=explorer.suppress_command(images, out))

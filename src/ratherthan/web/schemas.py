@@ -73,4 +73,4 @@ class ConceptChange(BaseModel):
 
 
 class Command(BaseModel):
-    command: str | None = Field(description="Null while no group is marked as spurious.")
+    command: str | None = Field(description="Null while no concept is marked as spurious.")

@@ -58,8 +58,8 @@ class Explorer:
         return self.gallery.class_number(name) if name else None
 
     def suppress_command(self, images: str = "IMAGES", out: str = "MODEL") -> str | None:
-        """For the groups that are marked as spurious, if any are. `suppress` takes no parts."""
-        ids = [str(concept.id) for concept in self.gallery.concepts.all(kind="groups") if concept.spurious]
+        """For the concepts that are marked as spurious, if any are."""
+        ids = [str(concept.id) for concept in self.gallery.concepts if concept.spurious]
         # A path that starts with a dash would be read as an option.
         images, out = (f"./{path}" if path.startswith("-") else path for path in (images, out))
         words = ["ratherthan", "suppress", images, "--gallery", str(self.gallery.path.resolve()), "--concept", *ids]

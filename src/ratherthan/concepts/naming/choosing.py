@@ -101,6 +101,14 @@ class Chooser:
             )
         return noun, belief, rival
 
+    def lead(self, seen: Sighting, term: Term) -> float:
+        """By how many logits any word fits the concept better than all that the vocabulary has for it."""
+        apart, rivals = seen.region - _SUBJECT_IN_SCENERY * self.usual, [*map(plain_prompts, self.scenery)]
+        rivals += [
+            family.prompts(part) for family in self._families(seen.scene) for part in family.parts if part.is_common
+        ]
+        return float((self._plain([term]) @ apart).max() - (self.encoder.texts(rivals) @ apart).max())
+
     def describe(self, seen: Sighting) -> Description:
         found = self._families(seen.scene)
         noun, belief, rival = self._part(seen, found) if found else (None, 0.0, None)

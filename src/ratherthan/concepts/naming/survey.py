@@ -1,6 +1,7 @@
 """Looking at all concepts in one pass of the naming model over a sample of the gallery."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -183,7 +184,8 @@ def survey(store: OpenGallery, encoder: Encoder, wanted: dict[Basis, list[int]])
         regions, readout = _embedded(encoder, pictures, torch.cat([subjects, weights], 1), places)
         rows = torch.cat([regions, readout[:, None].expand(-1, 2, -1)])
         known = dict(zip([_USUAL, *keys, *_READOUT], rows, strict=True)) | known
-        write_embeddings(store.folder / EMBEDDINGS, scope, known)
+        with suppress(OSError):  # A gallery that is only for reading can be asked too.
+            write_embeddings(store.folder / EMBEDDINGS, scope, known)
     cells = _cells(store, indices, [*map(np.asarray, pictures)], subjects, places)
     sightings = [
         _sighting(known[key], where, cells) for key, where in zip(keys, weights.flatten(2).unbind(1), strict=True)

@@ -97,11 +97,17 @@ class Parts(Basis):
         cells = self.main_cells(scene.layout, id)
         return None if cells is None else scene.mask(cells)
 
+    def _pooled(self, cells: Cells, relevance: Tensor) -> Tensor:
+        grid = self.store.split.layer.grid(self.store.preprocessing.size)
+        by_cell = resized(relevance.sum(2, keepdim=True), grid, self.grid).cpu()
+        return (by_cell * self.fitted.members(cells)).sum(1)
+
+    def pooled(self, indices: Indices, relevance: Tensor) -> Tensor:
+        return self._pooled(self.cells(indices), relevance)
+
     def evidence(self, query: Query, decision: Decision) -> Tensor:
         reading = self.store.attribution.read(query.state.take([0]), decision.fact, decision.foil)
-        grid = self.store.split.layer.grid(self.store.preprocessing.size)
-        by_cell = resized(reading.relevance.sum(2, keepdim=True), grid, self.grid)[0, :, 0].cpu()
-        return by_cell @ self.fitted.members(self.scene(query).layout.cells)
+        return self._pooled(self.scene(query).layout.cells[None], reading.relevance)[0]
 
     @cached_property
     def _attribution(self) -> Attribution:

@@ -46,7 +46,7 @@ class Editor(Intervention):
         wanted = [(frozenset(candidates), view) for candidates in lists for view in views]
         for batch in chunks([key for key in dict.fromkeys(wanted) if key not in self._known], _AT_ONCE):
             inputs = torch.stack([self.photo(*key).permute(1, 2, 0) for key in batch]).permute(0, 3, 1, 2)
-            self._known.update(zip(batch, self.split.logits(self.split.trunk(inputs)).cpu(), strict=True))
+            self._known.update(zip(batch, self.split.run(inputs), strict=True))
         return torch.stack([self._known[key] for key in wanted]).view(len(lists), len(views), -1)
 
     def logits(self, lists: Sequence[Collection[int]], views: Sequence[int] = (0,)) -> Tensor:

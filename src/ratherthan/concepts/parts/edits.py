@@ -55,7 +55,11 @@ def _spread_inwards(values: Tensor, known: Tensor) -> Tensor:
 
 
 def erase(scene: Scene, cells: Mask) -> Edit:
-    return filled(scene, _feathered(scene, scene.mask(cells), 0.15))
+    return erase_pixels(scene, scene.mask(cells), 0.15)
+
+
+def erase_pixels(scene: Scene, mask: Mask, grown: float) -> Edit:
+    return filled(scene, _feathered(scene, mask, grown))
 
 
 def filled(scene: Scene, alpha: Tensor) -> Edit:
@@ -99,3 +103,21 @@ def edited_area(edits: Iterable[Edit]) -> float:
     """The share of the frame that they change together."""
     masks = [edit.mask for edit in edits]
     return float(np.any(masks, axis=0).mean()) if masks else 0.0
+
+
+def bare_ground(scene: Scene, subject: Mask) -> Tensor:
+    """The input `(C, H, W)` with the ground mirrored over the subject, which keeps its texture."""
+    hidden = ndimage.maximum_filter(subject, scene.pixels(0.8))
+    if hidden.all():
+        return scene.inputs
+    here = np.indices(scene.size)
+    nearest = ndimage.distance_transform_edt(hidden, return_distances=False, return_indices=True)
+    mirrored = np.clip(2 * nearest - here, 0, np.array(scene.size)[:, None, None] - 1)
+    known = ~hidden[*mirrored]
+    return _spread_inwards(scene.inputs[:, *mirrored], torch.from_numpy(known).float()[None])
+
+
+def covered(scene: Scene, mask: Mask, values: Tensor, source: Scene, grown: float = 0.0) -> Edit:
+    """Cover those pixels with the `values` of another photo at the same place."""
+    alpha = _feathered(scene, mask, grown) if mask.any() else torch.zeros(scene.size)
+    return Edit(values, alpha, float((alpha > 0).float().mean()), source, mask)

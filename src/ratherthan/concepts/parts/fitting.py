@@ -3,15 +3,19 @@
 import math
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from ratherthan.concepts.parts import teacher
-from ratherthan.data.batches import chunks
+from ratherthan.concepts.parts.basis import Parts
+from ratherthan.data.batches import balanced_sample, chunks
 from ratherthan.data.preprocessing import Preprocessing
 from ratherthan.graph.fast.dense import dense
+from ratherthan.graph.split import Split
 from ratherthan.models.pretrained import UnavailableModel
 from ratherthan.relevance.attribution import Attribution
 from ratherthan.store.cells import LOOK, PLACE, Encoding, FittedParts, Observation, cell_grid, observe, resized
@@ -97,13 +101,11 @@ def _taught(
         return None
 
 
-def fit_parts(
-    attribution: Attribution, preprocessing: Preprocessing, pixels: Sequence[Tensor], classes: int, seed: int
-) -> FittedParts:
-    """From the `pixels` of a sample of the images. The split needs a part layer."""
-    split, size = attribution.split, preprocessing.size
-    assert split.part_layer is not None
-    grid, batches, relevance = cell_grid(split.part_layer, size), [], list[Tensor]()
+def _observed(
+    attribution: Attribution, preprocessing: Preprocessing, pixels: Sequence[Tensor]
+) -> tuple[Observation, list[Tensor]]:
+    """And each image's positive relevance, `(positions, channels)`."""
+    split, batches, relevance = attribution.split, [], list[Tensor]()
     with progress("Finding parts", len(pixels)) as advance:
         for batch in chunks(pixels, 16):
             state = split.trunk(preprocessing.inputs(batch, split.device))
@@ -111,25 +113,67 @@ def fit_parts(
             batches.append(observe(split, preprocessing, batch, state.features, reading.relevance))
             relevance += reading.relevance.clamp(min=0).cpu().bfloat16()
             advance(len(batch))
-    seen = Observation(*(torch.cat(column) for column in zip(*(vars(one).values() for one in batches), strict=True)))
-    features, weights = seen.features.flatten(0, 1), (seen.importance.flatten() + _FLOOR) ** _POWER
-    taught = _taught(preprocessing, pixels, grid, split.device)
-    encoding = _encoding(features, weights, taught)
-    descriptors = encoding.cells(seen).descriptors
-    centres = _centres(descriptors.flatten(0, 1), weights, part_count(classes), seed)
+    columns = zip(*(vars(one).values() for one in batches), strict=True)
+    return Observation(*map(torch.cat, columns)), relevance
 
+
+def _weights(seen: Observation) -> Tensor:
+    return (seen.importance.flatten() + _FLOOR) ** _POWER
+
+
+def _grid(split: Split, preprocessing: Preprocessing) -> tuple[int, int]:
+    assert split.part_layer is not None
+    return cell_grid(split.part_layer, preprocessing.size)
+
+
+def _completed(
+    split: Split,
+    preprocessing: Preprocessing,
+    seen: Observation,
+    relevance: Sequence[Tensor],
+    encoding: Encoding,
+    centres: Tensor,
+) -> FittedParts:
+    assert split.part_layer is not None
+    descriptors, grid = encoding.cells(seen).descriptors, _grid(split, preprocessing)
     members = functional.one_hot(torch.cdist(descriptors, centres[None]).argmin(-1), len(centres)).float()
-    on_layer = resized(members, grid, split.layer.grid(size))
     by_channel = torch.zeros(len(centres), split.layer.channels)
-    for where, flow in zip(on_layer, relevance, strict=True):
+    for where, flow in zip(resized(members, grid, split.layer.grid(preprocessing.size)), relevance, strict=True):
         by_channel += where.T @ flow[-len(where) :].float()
     with_ones = functional.pad(descriptors.flatten(0, 1), (0, 1), value=1.0)
     return FittedParts(
         **vars(encoding),
         centres=centres,
-        decoder=_ridge(with_ones, features - encoding.mean, torch.ones(len(features)), 1e-3),
+        decoder=_ridge(with_ones, seen.features.flatten(0, 1) - encoding.mean, torch.ones(len(with_ones)), 1e-3),
         channels=_carriers(by_channel),
         layer=split.part_layer.name,
         grid=grid,
-        teacher=None if taught is None else teacher.TEACHER,
+        teacher=None,
     )
+
+
+def fit_parts(
+    attribution: Attribution, preprocessing: Preprocessing, pixels: Sequence[Tensor], classes: int, seed: int
+) -> FittedParts:
+    """From the `pixels` of a sample of the images. The split needs a part layer."""
+    split, (seen, relevance) = attribution.split, _observed(attribution, preprocessing, pixels)
+    taught = _taught(preprocessing, pixels, _grid(split, preprocessing), split.device)
+    encoding = _encoding(seen.features.flatten(0, 1), _weights(seen), taught)
+    centres = _centres(encoding.cells(seen).descriptors.flatten(0, 1), _weights(seen), part_count(classes), seed)
+    parts = _completed(split, preprocessing, seen, relevance, encoding, centres)
+    return replace(parts, teacher=None if taught is None else teacher.TEACHER)
+
+
+def borrow_parts(attribution: Attribution, preprocessing: Preprocessing, source: Parts, seed: int) -> FittedParts:
+    """Another gallery's parts for this model, which learns to give that gallery's images their descriptors."""
+    split, table = attribution.split, source.store.table
+    indices = table.indices[balanced_sample(table.labels, 2 * sample_size(len(np.unique(table.labels))), seed)]
+    pixels = [preprocessing.like(one, source.store.preprocessing) for one in table.pixels(indices)]
+    seen, relevance = _observed(attribution, preprocessing, pixels)
+    targets = resized(source.cells(indices).descriptors[..., : LOOK.stop], source.grid, _grid(split, preprocessing))
+    features, targets, weights = seen.features.flatten(0, 1), targets.flatten(0, 1), _weights(seen)
+    unit, shares = functional.normalize(features - features.mean(0)), weights / weights.sum()
+    projection = _ridge(unit - shares @ unit, targets - shares @ targets, weights, _RIDGE / 10)
+    encoding = Encoding(features.mean(0), projection, shares @ targets - shares @ unit @ projection)
+    parts = _completed(split, preprocessing, seen, relevance, encoding, source.fitted.centres)
+    return replace(parts, teacher=source.fitted.teacher, first=source.first)

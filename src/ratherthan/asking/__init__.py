@@ -1,0 +1,1 @@
+"""`ask`: does the model rely on this?"""

@@ -1,0 +1,122 @@
+"""Concepts that are one thing to a person, such as six kinds of snow or the pieces of a sticker, taken together."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.sparse.csgraph import connected_components
+from torch.nn import functional
+
+from ratherthan.concepts.names import Concept
+from ratherthan.concepts.naming.vocabulary import ARTEFACTS, BACKGROUNDS
+from ratherthan.concepts.naming.wording import BACKGROUND
+from ratherthan.concepts.open_gallery import OpenGallery
+from ratherthan.data.batches import balanced_sample
+from ratherthan.reliance.census import census_of
+from ratherthan.reliance.measuring import ground_of
+
+# Two parts are pieces of one mark if they share this much of the images that show either, and touch in as many.
+_TOGETHER = 0.8
+_SAMPLE = 64
+
+
+@dataclass(frozen=True)
+class Theme:
+    """`concepts` has the largest first. `typical_of` is the class that shows clearly most of it, if one does."""
+
+    concepts: tuple[Concept, ...]
+    title: str
+    typical_of: int | None
+    is_ground: bool = False
+
+    @property
+    def ids(self) -> list[int]:
+        return [concept.id for concept in self.concepts]
+
+    def __str__(self) -> str:
+        """Such as "snow (concepts 35, 50)"."""
+        ids = f"concept{'s' * (len(self.ids) > 1)} {', '.join(map(str, self.ids))}"
+        return ids if self.title == f"concept {self.ids[0]}" else f"{self.title} ({ids})"
+
+
+def _kind(concept: Concept) -> str | None:
+    return concept.description.noun.kind if concept.description and concept.description.noun else None
+
+
+def _title(concepts: Sequence[Concept], sizes: Sequence[float], is_ground: bool) -> str:
+    """A manual name, else the name that covers most. One that says more than "background" counts double."""
+    weights = Counter[str]()
+    for concept, size in zip(concepts, sizes, strict=True):
+        if name := concept.name:
+            is_bare = concept.description is not None and concept.description.noun == BACKGROUND
+            if name.confidence is None or not is_ground or _kind(concept) in (BACKGROUNDS, ARTEFACTS):
+                weights[name.text] += round(1e4 * size * (1 if is_bare else 2)) + 10**6 * (name.confidence is None)
+    if weights:
+        return weights.most_common(1)[0][0]
+    return "background" if is_ground else concepts[0].title
+
+
+def theme_of(store: OpenGallery, ids: Sequence[int]) -> Theme:
+    basis = store.basis_of(ids[0])
+    census, columns = census_of(basis), np.array(ids) - basis.first
+    sizes = census.amounts[:, columns].mean(0)
+    order = np.argsort(-sizes, kind="stable")
+    concepts = store.concepts(np.array(ids)[order].tolist())
+    is_ground = basis.kind == "parts" and bool(sizes @ ground_of(store)[columns] > sizes.sum() / 2)
+    return Theme(
+        tuple(concepts),
+        _title(concepts, sizes[order].tolist(), is_ground),
+        census.typical_of(columns.tolist()),
+        is_ground,
+    )
+
+
+def _pieces_of_one(store: OpenGallery) -> NDArray[np.bool_]:
+    """`(parts, parts)`."""
+    maps = store.parts.presence(store.table.indices[balanced_sample(store.table.labels, _SAMPLE, 0)])
+    shown = (maps.sum((2, 3)) > 0).float()
+    touching = ((functional.max_pool2d(maps, 3, 1, 1).flatten(2) @ maps.flatten(2).mT) > 0).sum(0)
+    either = shown.sum(0) + shown.sum(0)[:, None] - shown.T @ shown
+    return (touching >= torch.clamp(_TOGETHER * either, min=3)).numpy()
+
+
+def themes(store: OpenGallery, ids: Sequence[int] | None = None) -> list[Theme]:
+    """Of those concepts, or of all that explanations use and that an image shows. Groups stay single."""
+    basis = store.basis_of(ids[0]) if ids else store.basis(store.default_kind)
+    census = census_of(basis)
+    concepts = [one for one in store.concepts(ids, basis.kind) if census.amounts[:, one.id - basis.first].any()]
+    columns = [concept.id - basis.first for concept in concepts]
+    linked = np.eye(len(concepts), dtype=bool)
+    if basis.kind == "parts":
+
+        def alike(values: Sequence[object]) -> NDArray[np.bool_]:
+            return np.array([[one == other for other in values] for one in values])
+
+        sides, ground = [census.typical_of([column]) for column in columns], ground_of(store)[columns]
+        ground &= np.array([_kind(concept) != ARTEFACTS for concept in concepts], bool)
+        pieces = _pieces_of_one(store)[np.ix_(columns, columns)] & np.array([side is not None for side in sides], bool)
+        named_alike = alike([concept.title for concept in concepts])
+        linked = alike(sides) & (named_alike | np.outer(ground, ground) | (pieces & alike(ground.tolist())))
+    count, numbers = connected_components(linked) if concepts else (0, [])
+    return [
+        theme_of(store, [concept.id for concept, its in zip(concepts, numbers, strict=True) if its == number])
+        for number in range(count)
+    ]
+
+
+def is_suspect(theme: Theme) -> bool:
+    """Whether it is marked as spurious, or is no part of the subject and yet goes with one class."""
+    is_foreign = theme.is_ground or any(_kind(concept) in (BACKGROUNDS, ARTEFACTS) for concept in theme.concepts[:1])
+    return any(concept.spurious for concept in theme.concepts) or (is_foreign and theme.typical_of is not None)
+
+
+def main_themes(store: OpenGallery, count: int) -> list[Theme]:
+    """Those that have the most relevance, and any suspects. All that are marked as spurious are among them."""
+    basis, table = store.basis(store.default_kind), store.table
+    relevance = basis.relevance(table.indices[balanced_sample(table.labels, 256, 0)]).mean(0)
+    ranked = sorted(themes(store), key=lambda one: -float(relevance[[id - basis.first for id in one.ids]].sum()))
+    marked = [one for one in ranked if any(concept.spurious for concept in one.concepts)]
+    return [*dict.fromkeys([*marked, *[*filter(is_suspect, ranked)][: count // 2], *ranked[:count]])]
