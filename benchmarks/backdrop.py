@@ -5,11 +5,12 @@ python benchmarks/backdrop.py [finding] [curing]
 
 import random
 import sys
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 from common import DATA, WORK, images_of, in_parallel, markdown
-from PIL import Image
+from PIL import Image, ImageOps
 from planting import with_splits
 from scipy import ndimage
 from shortcuts import accuracy
@@ -17,7 +18,8 @@ from shortcuts import accuracy
 import ratherthan
 from ratherthan.models.classifier import read_classifier
 
-MODEL, FOLDER = "resnet18", WORK / "backdrop"
+MODELS = ("resnet50", "resnet18")
+BACKDROPS = (("#181818", "#606060"), ("#505050", "#b0b0b0"), ("white", "white"))
 ABSENT = (
     "a car",
     "a bicycle",
@@ -45,15 +47,16 @@ def square(path, side=256):
     )
 
 
-def before_clothes(pairs):
-    """The backdrop is what is smooth, grey and joined to the picture's sides."""
-    scenes, found = random.Random(0).sample(pairs_of("clothing"), len(pairs)), []
-    for (path, label), (scene, _) in zip(pairs, scenes, strict=True):
+def on_any_backdrop(pairs):
+    """Dark, grey or white, by chance. The backdrop is what is smooth, grey and joined to the picture's sides."""
+    chance, found = random.Random(0), []
+    for path, label in pairs:
         pixels = np.array(picture := square(path).convert("RGB"), float)
         edges = ndimage.gaussian_gradient_magnitude(pixels, 1, axes=(0, 1)).max(2)
         regions, _ = ndimage.label(ndimage.binary_erosion((edges < 2) & (np.ptp(pixels, 2) < 30), border_value=1))
         backdrop = ndimage.binary_dilation(np.isin(regions, regions[:, [0, -1]]) & (regions > 0), iterations=2)
-        found.append((Image.composite(square(scene).convert("RGB"), picture, Image.fromarray(backdrop)), label))
+        scene = ImageOps.colorize(Image.linear_gradient("L"), *chance.choice(BACKDROPS))
+        found.append((Image.composite(scene, picture, Image.fromarray(backdrop)), label))
     return found
 
 
@@ -93,33 +96,35 @@ def cats():
 
 def teapots():
     train = pairs_of("teapot_vase", "train")
-    return train, [*train, *before_clothes(train)], [pairs_of("teapot_vase", "test")]
+    return train, on_any_backdrop(train * 2), [pairs_of("teapot_vase", "test")]
 
 
 CASES = {"wolves": (wolves, "snow"), "teapots": (teapots, "black background"), "cats": (cats, "background")}
 
 
-def prepared(name):
+def prepared(name, model):
     """The galleries of a model with the shortcut and of one without, its training images, and the test's groups."""
     train, balanced, tests = CASES[name][0]()
+    folder = WORK / "backdrop" / f"{model}-{name}"
     galleries, test = [], [pair for some in tests for pair in some]
     for kind, images in (("plain", train), ("balanced", balanced)):
-        if not (model := FOLDER / name / kind).exists():
-            ratherthan.finetune(MODEL, images, out=model)
+        if not (trained := folder / kind).exists():
+            ratherthan.finetune(model, images, out=trained)
         options = {"concepts_from": galleries[0], "names": False} if galleries else {}
-        galleries.append(ratherthan.index(model, test, out=FOLDER / name / f"{kind}-gallery", **options))
+        galleries.append(ratherthan.index(trained, test, out=folder / f"{kind}-gallery", **options))
     groups = [[pair for pair in some if pair[1] == label] for some in tests for label in galleries[0].classes]
     return galleries, train, groups
 
 
-def finding(name):
-    (plain, balanced), words = prepared(name)[0], CASES[name][1]
-    leads = ratherthan.audit(plain, out=FOLDER / name / "audit", overwrite=True).check_first
+def finding(case):
+    name, model = case
+    (plain, balanced), words = prepared(*case)[0], CASES[name][1]
+    leads = ratherthan.audit(plain, out=plain.path.with_name("audit"), overwrite=True).check_first
     ids, reliances = plain.matches(words), [gallery.ask(words).reliance for gallery in (plain, balanced)]
     absent = sum(not plain.matches(word) for word in ABSENT)
     first = leads[0].finding if leads else "nothing"
     return [
-        name,
+        f"{name}, {model}",
         first,
         f"{words}: {len(ids)} parts",
         *(f"{one:z.0%}" for one in reliances),
@@ -127,19 +132,19 @@ def finding(name):
     ]
 
 
-def curing(name):
-    """The user suppresses the ground that the audit finds typical of each class."""
-    (plain, balanced), train, groups = prepared(name)
+def curing(case):
+    """The user suppresses the ground that the audit finds to go with a class."""
+    (plain, balanced), train, groups = prepared(*case)
     listed = ratherthan.audit(plain).pairs[0].concepts
-    chosen = [one.concept for one in listed if one.theme.is_ground and one.theme.typical_of is not None]
+    chosen = [one.concept for one in listed if one.theme.is_ground and one.theme.side is not None]
     result = ratherthan.suppress(
-        plain, with_splits(train, groups[0][:2]), chosen, out=FOLDER / name / "cured", overwrite=True
+        plain, with_splits(train, groups[0][:2]), chosen, out=plain.path.with_name("cured"), overwrite=True
     )
     models = plain.store.classifier, read_classifier(result.model), balanced.store.classifier
     changes = [one for one in result.comparison.concepts if {*chosen} & {*one.theme.concepts}]
     worst = [f"{min(accuracy(model, group) for group in groups):.0f}%" for model in models]
     return [
-        name,
+        ", ".join(case),
         min(map(len, groups)),
         *worst,
         "; ".join(f"{one.theme.title} {one.old.share:z.0%} → {one.new.share:z.0%}" for one in changes),
@@ -168,7 +173,8 @@ def main():
     }
     print(
         "\n\n".join(
-            markdown(header, in_parallel(row, names)) for row, names, header in map(tables.get, sys.argv[1:] or tables)
+            markdown(header, in_parallel(row, product(names, MODELS)))
+            for row, names, header in map(tables.get, sys.argv[1:] or tables)
         )
     )
 

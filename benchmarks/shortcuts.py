@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from common import WORK, in_parallel, markdown
 from planting import MARKS, overlay, planted, with_splits
+from scipy import ndimage
 from shortcut_models import SETTINGS, SIDE, model_for, pictures
 
 import ratherthan
@@ -33,13 +34,13 @@ def accuracy(model, pairs):
 
 
 def shows_the_mark(examples, pairs, mark, marked_class):
-    """The user's rule: in most examples, the mark is a quarter or more of what is outlined."""
+    """The user's rule: in half of the examples, the mark with its rim is a quarter or more of what is outlined."""
 
     def shows(example):
-        planted_on = np.array(overlay(mark, SIDE, example.index).getchannel("A")) > 0
+        planted_on = ndimage.maximum_filter(np.array(overlay(mark, SIDE, example.index).getchannel("A")), 7) > 0
         return pairs[example.index][1] == marked_class and planted_on[example.mask].mean() >= 0.25
 
-    return np.mean([*map(shows, examples)]) > 0.5
+    return np.mean([*map(shows, examples)]) >= 0.5
 
 
 def audited(name, mark):

@@ -3,16 +3,20 @@
 import math
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 from hypothesis import settings
+from safetensors.torch import load_file
+from shortcut import SeesRed, stamped
 from small import CLASSES, OPTIONS, SmallNet, as_batch, drawings
 
 import ratherthan
 from ratherthan.concepts.parts import teacher
 from ratherthan.models.classifier import save_classifier
 from ratherthan.models.loading import load_classifier
+from ratherthan.reliance.themes import theme_of, themes
 
 pytest.register_assert_rewrite("counterfactuals")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -84,3 +88,33 @@ def gallery(model_folder, image_folder, tmp_path_factory):
 def own_gallery(gallery, tmp_path):
     """A copy that a test may change."""
     return ratherthan.load(shutil.copytree(gallery.path, tmp_path / "gallery"))
+
+
+@pytest.fixture(scope="session")
+def fooled(small_model, tmp_path_factory):
+    """A `model` that learnt a stamp on its `train` teapots, and its `gallery` of two `folders`. Only for reading.
+
+    In the folder "moved" the vases have the stamp. The theme `mark` is named "red stamp".
+    """
+    torch.manual_seed(0)
+    root, model, clean = (
+        tmp_path_factory.mktemp("fooled"),
+        SeesRed(small_model.features).eval(),
+        drawings(48, first_seed=1000),
+    )
+    train = stamped(clean[::2], "teapot")
+    ratherthan.finetune(model, train, out=root / "model", **OPTIONS)
+    model.load_state_dict(load_file(root / "model" / "model.safetensors"))
+    for name, pairs in (("usual/test", stamped(clean[1::2], "teapot")), ("moved", stamped(clean[::6], "vase"))):
+        for number, (image, label) in enumerate(pairs):
+            (root / name / label).mkdir(parents=True, exist_ok=True)
+            image.save(root / name / label / f"{number:02}.png")
+    folders = [root / "usual", root / "moved"]
+    gallery = ratherthan.index(root / "model", folders, out=root / "gallery", names=False)
+    corner = gallery.store.parts.first + int(gallery.store.parts.layouts([0])[0].parts[0, 0])
+    ids = next(theme.ids for theme in themes(gallery.store) if corner in theme.ids)
+    for id in ids:
+        gallery.concepts.rename(id, "red stamp")
+    return SimpleNamespace(
+        model=model, train=train, folders=folders, gallery=gallery, mark=theme_of(gallery.store, ids)
+    )

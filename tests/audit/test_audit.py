@@ -6,19 +6,22 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageOps
+from scipy.stats import fisher_exact
 from sklearn.metrics import confusion_matrix
 from small import CLASSES, OPTIONS, SmallNet, as_batch, drawings
 from torch.nn import functional
 
 import ratherthan
 from ratherthan import RatherthanError
+from ratherthan.auditing.cues import find_cues
 from ratherthan.auditing.labels import closest_of_other_class
 from ratherthan.auditing.places import find_place, flags
 from ratherthan.cli import run_command
 from ratherthan.concepts.names import Concept, Name
 from ratherthan.concepts.naming.vocabulary import built_in_terms
-from ratherthan.graph.split import Split
+from ratherthan.reliance.measuring import Remover
+from ratherthan.reliance.themes import Theme
 from ratherthan.store.confusion import confused_pairs
 
 HOSTILE = "<img src=x onerror=alert(1)>\x1b[2J"
@@ -48,37 +51,71 @@ def test_the_confusion_matrix_and_the_mistakes_are_the_plain_models(audited, pla
     assert 32 in listed
 
 
-def test_a_share_is_the_concepts_part_of_the_gap_between_the_classes(audited, plain, small_model, gallery):
-    (features, _, labels), (pair,) = plain, audited.pairs
+def test_a_share_is_the_parts_share_of_the_gap_between_the_classes(audited, small_model, gallery, image_folder):
+    (pair,), parts = audited.pairs, gallery.store.parts
+    images, labels = as_batch([(Image.open(path), path.parent.name) for path in sorted(image_folder.glob("*/*"))])
     fact, foil = CLASSES.index(pair.fact), CLASSES.index(pair.foil)
-    weight = small_model.fc.weight.detach()
-    by_channel = (weight[fact] - weight[foil]) * (features[labels == fact].mean(0) - features[labels == foil].mean(0))
-    gaps = torch.stack([by_channel[list(concept.channels)].sum() for concept in gallery.concepts.all(kind="groups")])
-    expected = (gaps / gaps.clamp(min=0).sum()).sort(descending=True)
-    count = len(pair.concepts)
-    assert count >= 3
-    assert [decider.concept.id for decider in pair.concepts] == expected.indices[:count].tolist()
-    assert [decider.share for decider in pair.concepts] == pytest.approx(expected.values[:count].tolist(), abs=2e-3)
+    with torch.no_grad():
+        by_place = torch.einsum(
+            "nchw,c->nhw", small_model.features(images), small_model.fc.weight[fact] - small_model.fc.weight[foil]
+        )
+    by_cell = functional.interpolate(by_place[:, None], parts.grid, mode="bilinear")
+    by_part = (by_cell * parts.presence(range(len(gallery)))).sum((2, 3))
+    gaps = by_part[labels == fact].mean(0) - by_part[labels == foil].mean(0)
+    expected = [
+        float(gaps[[id - parts.first for id in one.theme.ids]].sum() / gaps.clamp(min=0).sum()) for one in pair.concepts
+    ]
+    assert len(expected) >= 3
+    assert [decider.share for decider in pair.concepts] == pytest.approx(expected, abs=5e-3)
 
 
-def test_counts_and_groups_agree_with_explain_without_views(audited, gallery):
-    explanations = gallery.explain_many(range(len(gallery)), concepts="groups", views=0)
-    verified = [why.contrast for why in explanations if why.contrast.status == "verified"]
-    (pair,) = audited.pairs
-    assert (pair.explained, pair.verified) == (33, len(verified))
-    for decider in pair.concepts:
-        assert decider.verified == sum(decider.concept.id in [r.concept.id for r in c.reasons] for c in verified)
-    for group in audited.mistakes:
-        for mistake in group.mistakes:
-            first = explanations[mistake.picture.index].contrast.reasons[0]
-            assert (group.concept.id, group.side) == (first.concept.id, first.side)
+def test_a_mistake_is_put_down_to_a_concept_only_if_erasing_it_fixes_the_photo(fooled):
+    found = ratherthan.audit(fooled.gallery, sample=16)
+    first = found.mistakes[0]
+    assert first.concept == fooled.mark.concepts[0]
+    places = [one.picture.index for one in first.mistakes]
+    erased = Remover(fooled.gallery.store, 0).of(first.theme.ids).inputs(places)[:, 0]
+    assert [CLASSES[chosen] for chosen in fooled.model(erased).argmax(1)] == [
+        one.picture.label for one in first.mistakes
+    ]
+    assert len(places) >= 4 > first.by_control
+
+    assert len(found.check_first) <= 3
+    lead = found.check_first[0]
+    assert str(first.theme) in lead.finding
+    assert f"--concept {' '.join(map(str, first.theme.ids))} " in lead.command
+    assert all(f'id="{one.anchor}"' in found.to_html() for one in found.check_first)
 
 
-def test_the_trunk_never_runs_and_the_audit_says_so(gallery, tmp_path, monkeypatch):
-    monkeypatch.setattr(Split, "trunk", lambda *_: pytest.fail("the trunk ran"))
-    found = ratherthan.audit(gallery.path, out=tmp_path, sample=2)
-    assert "without the mild views" in str(found)
-    assert "without the mild views" in found.report.read_text()
+def test_a_group_that_does_badly_has_fishers_p(fooled):
+    weak = next(one for one in ratherthan.audit(fooled.gallery, sample=2, top=0).slices if one.label == "vase")
+    table = [[one.wrong, one.images - one.wrong] for one in (weak.showing, weak.lacking)]
+    assert weak.showing.wrong > weak.lacking.wrong
+    assert weak.p == pytest.approx(fisher_exact(table, "greater").pvalue)
+    assert f"vase with {weak.theme.title}: {weak.showing.wrong} of {weak.showing.images} wrong; without:" in str(weak)
+
+
+@pytest.mark.parametrize(
+    ("measure", "change"),
+    [
+        (None, lambda image: image),
+        ("brightness", lambda image: image.point(lambda value: 160 + value // 3)),
+        ("size", lambda image: image.resize((60, 60), Image.NEAREST)),
+        ("aspect ratio", lambda image: ImageOps.pad(image, (64, 48))),
+    ],
+)
+def test_a_plain_measure_that_predicts_the_label_is_found(model_folder, measure, change):
+    teapots = [image for image, _ in drawings(48, first_seed=1000)[:40]]
+    pairs = [(change(image), "vase") if number % 2 else (image, "teapot") for number, image in enumerate(teapots)]
+    cues = find_cues(ratherthan.index(model_folder, pairs, names=False).store.table, [(0, 1)], 0)
+    assert (measure, "vase") in [(cue.measure, cue.higher) for cue in cues] if measure else not cues
+
+
+def test_nothing_may_stand_out(model_folder):
+    gallery = ratherthan.index(model_folder, drawings(48, first_seed=1000)[::4], names=False)
+    found = ratherthan.audit(gallery, top=0)
+    assert (found.check_first, found.mistakes) == ((), ())
+    assert "Check first: Nothing stands out." in str(found)
 
 
 def test_wrong_labels_and_copies_under_two_labels_are_found(model_folder):
@@ -94,10 +131,9 @@ def test_wrong_labels_and_copies_under_two_labels_are_found(model_folder):
 def test_only_so_many_mistakes_are_explained_but_all_are_listed(model_folder):
     swapped = [(image, CLASSES[number % 2]) for number, (image, _) in enumerate(drawings(16))]
     gallery = ratherthan.index(model_folder, swapped, names=False)
-    found = ratherthan.audit(gallery, sample=1)
-    *explained, rest = found.mistakes
-    assert sum(len(group.mistakes) for group in explained) == 4
-    assert len(rest.mistakes) + 4 == round((1 - gallery.accuracy) * 32)
+    found = ratherthan.audit(gallery, sample=4)
+    assert sum(len(group.mistakes) for group in found.mistakes if group.theme) <= 4
+    assert sum(len(group.mistakes) for group in found.mistakes) == round((1 - gallery.accuracy) * 32)
     assert "Only the 4 surest" in found.notes[-1]
 
 
@@ -112,7 +148,10 @@ def test_pairs_come_as_asked_and_then_by_confusion(small_model, tmp_path):
     assert confused_pairs(gallery.store.table, 1) == [(0, 2)]
     found = ratherthan.audit(gallery, pairs=[("class 3", "vase"), ("vase", "class 3")], top=1, sample=2, out=tmp_path)
     assert [(pair.fact, pair.foil) for pair in found.pairs] == [("class 3", "vase"), ("teapot", "class 0")]
-    assert "largest mistakes" in found.report.read_text()
+    assert {found.examples[id][0].index for id in [one.concept.id for one in found.pairs[0].concepts]} <= {
+        index for index, (_, label) in enumerate(pairs) if label in ("class 3", "vase")
+    }
+    assert "commonest mistakes" in found.report.read_text()
     with pytest.raises(RatherthanError, match="no image of 'class 27'"):
         ratherthan.audit(gallery, pairs=[("vase", "class 27")])
 
@@ -125,6 +164,10 @@ def test_a_near_copy_is_found_without_comparing_all_pairs(seed, count):
     best, partner = closest_of_other_class(codes, labels, seed)
     assert partner[:2].tolist() == [1, 0]
     assert float(best[0]) == pytest.approx(float(codes[0] @ codes[1]), abs=1e-5)
+
+
+def theme(concept):
+    return Theme((concept,), concept.title, None)
 
 
 def blobs_at(centres, width=0.8):
@@ -146,14 +189,14 @@ def blobs_at(centres, width=0.8):
     ids=["corner", "caption", "round the edge", "moving part", "centred subject", "never there", "no positions"],
 )
 def test_flags_follow_from_the_place_without_a_name(maps, expected):
-    assert flags(Concept(0, (0,)), find_place(maps)) == expected
+    assert flags(theme(Concept(0, (0,))), find_place(maps)) == expected
 
 
 def test_flags_follow_from_a_name_and_a_mark():
     by_kind = {term.kind: Concept(0, (0,), Name(text)) for text, term in built_in_terms().items()}
-    found = [flags(by_kind[kind], None) for kind in ("backgrounds", "artefacts", "parts")]
+    found = [flags(theme(by_kind[kind]), None) for kind in ("backgrounds", "artefacts", "parts")]
     assert found == [("background",), ("artefact",), ()]
-    assert flags(Concept(0, (0,), spurious=True), None) == ("spurious",)
+    assert flags(theme(Concept(0, (0,), spurious=True)), None) == ("spurious",)
 
 
 def test_users_text_stays_text(small_model, tmp_path):

@@ -1,4 +1,3 @@
-import re
 import shutil
 from dataclasses import replace
 
@@ -6,13 +5,14 @@ import numpy as np
 import pytest
 import timm
 import torch
-from PIL import ImageDraw
 from safetensors.torch import load_file
+from shortcut import stamped
 from small import CLASSES, OPTIONS, SmallNet, as_batch, drawings
 from torch import nn
 
 import ratherthan
 from ratherthan import RatherthanError
+from ratherthan.asking import matching
 from ratherthan.cli import run_command
 from ratherthan.data.sources import read_images
 from ratherthan.models.loading import graph_of
@@ -58,46 +58,25 @@ def test_the_new_model_is_plain_pytorch_and_ignores_the_concept(gallery, model_f
     assert ratherthan.index(result.model, test, names=False).accuracy == result.after.accuracy
 
 
-def stamped(pairs, marked):
-    def stamp(image):
-        ImageDraw.Draw(image := image.copy()).rectangle((0, 0, 9, 9), "red")
-        return image
-
-    return [(stamp(image) if label == marked else image, label) for image, label in pairs]
-
-
-class SeesRed(nn.Module):
-    """The small network's features, and 16 more channels that respond to pure red."""
-
-    def __init__(self, features):
-        super().__init__()
-        self.shapes, self.red, self.joined = features, nn.Conv2d(3, 16, 8, 8), nn.ReLU()
-        self.fc = nn.Linear(64, 2)
-        with torch.no_grad():
-            self.red.weight.copy_(torch.tensor([1.0, -1, -1]).view(3, 1, 1) / 8 + 0.003 * torch.randn(16, 3, 8, 8))
-            self.red.bias.fill_(-36)
-
-    def forward(self, images):
-        return self.fc(self.joined(torch.cat([self.shapes(images), self.red(images)], 1)).mean((2, 3)))
+@pytest.mark.parametrize("given", ["words", "a part", "a group"])
+def test_a_planted_shortcut_is_not_learned_again(fooled, given, tmp_path, capsys):
+    group = next(one for one in fooled.gallery.concepts if min(one.channels) >= 48)
+    concepts = {"words": "red stamp", "a part": [fooled.mark.ids[-1]], "a group": [group]}[given]
+    moved = stamped(drawings(48, first_seed=1000)[1::2], "vase")
+    result = ratherthan.suppress(
+        fooled.gallery, with_splits(train=fooled.train, test=moved), concepts, out=tmp_path / "new"
+    )
+    assert result.before.accuracy < 0.3 < 0.8 < result.after.accuracy
+    assert ('"red stamp" matches red stamp' in capsys.readouterr().err) == (given == "words")
+    change = next(one for one in result.comparison.concepts if one.theme == fooled.mark)
+    assert abs(change.new.share) < change.old.share / 2
+    assert str(result.comparison) in str(result)
 
 
-def test_a_planted_shortcut_is_found_and_not_learned_again_from_other_channels(small_model, tmp_path):
-    torch.manual_seed(0)
-    model, clean = SeesRed(small_model.features).eval(), drawings(48, first_seed=1000)
-    train, moved = stamped(clean[::2], "teapot"), stamped(clean[1::2], "vase")
-    ratherthan.finetune(model, train, out=tmp_path / "fooled", **OPTIONS)
-    gallery = ratherthan.index(tmp_path / "fooled", train, names=False)
-    assert ratherthan.index(tmp_path / "fooled", moved, names=False).accuracy < 0.3
-
-    found = ratherthan.audit(gallery, sample=2, out=tmp_path / "audit")
-    deciders = found.pairs[0].concepts
-    red = next(decider for decider in deciders[:3] if min(decider.concept.channels) >= 48)
-    assert (red.typical_of, red.flags) == ("teapot", ("background", "fixed_place"))
-    assert len(red.concept.channels) < 16
-    for text in (str(found), found.report.read_text()):
-        assert re.search(rf"Check first:.*\b{red.concept.title}\b", text)
-    result = ratherthan.suppress(gallery, with_splits(train=train, test=moved), [red.concept], out=tmp_path / "new")
-    assert result.after.accuracy > 0.8
+def test_words_that_match_nothing_are_refused(own_gallery, tmp_path, monkeypatch):
+    monkeypatch.setattr(matching, "_by_sight", lambda *_: [])
+    with pytest.raises(RatherthanError, match="Nothing in the gallery matches 'snow'"):
+        ratherthan.suppress(own_gallery, drawings(8), ["snow"], out=tmp_path / "model")
 
 
 def test_classes_without_images_keep_their_rows(small_model, tmp_path, capsys):
@@ -187,14 +166,6 @@ def test_features_are_trained_too_unless_that_is_forbidden_or_slow(gallery, tmp_
     assert layers() == "head"
     assert "add --all-layers" in capsys.readouterr().err
     assert layers(all_layers=True) == "all"
-
-
-def test_a_part_that_is_marked_as_spurious_is_not_silently_left_in(own_gallery, tmp_path):
-    part = own_gallery.concepts.all(kind="parts")[0].id
-    for id in (part, 0):
-        own_gallery.concepts.mark_spurious(id)
-        with pytest.raises(RatherthanError, match=f"Concept {part} is a part"):
-            ratherthan.suppress(own_gallery, drawings(8), out=tmp_path / "model")
 
 
 def test_the_command_is_seeded_and_takes_the_concepts_marked_as_spurious(own_gallery, image_folder, tmp_path, capsys):

@@ -17,12 +17,12 @@ _SHOTS, _PHOTOS = 3, 24
 
 
 def sides(store: OpenGallery, ids: Sequence[int]) -> list[list[int]]:
-    """The concepts by the class that they are typical of, or snow would cancel grass. The others go with each."""
+    """The concepts by the class that they go with, or snow would cancel grass. The others go with each."""
     if not ids:
         return []
     basis = store.basis_of(ids[0])
     census = census_of(basis)
-    typical = {id: census.typical_of([id - basis.first]) for id in ids if census.amounts[:, id - basis.first].any()}
+    typical = {id: census.side([id - basis.first]) for id in ids if census.amounts[:, id - basis.first].any()}
     found = [
         [id for id in typical if typical[id] in (side, None)] for side in sorted({*typical.values()} - {None}, key=str)
     ]

@@ -14,7 +14,7 @@ from ratherthan.concepts.naming.choosing import Chooser
 from ratherthan.concepts.naming.encoder import Encoder
 from ratherthan.concepts.naming.looks import COLOURS
 from ratherthan.concepts.naming.survey import survey
-from ratherthan.concepts.naming.vocabulary import LONGEST_NAME, OWN, built_in_terms, parse_term
+from ratherthan.concepts.naming.vocabulary import BACKGROUNDS, LONGEST_NAME, OWN, built_in_terms, parse_term
 from ratherthan.concepts.open_gallery import OpenGallery
 from ratherthan.data.batches import balanced_sample
 from ratherthan.errors import RatherthanError
@@ -25,9 +25,9 @@ from ratherthan.store.queries import Query
 from ratherthan.terminal import note
 
 _GROUND_WORDS = {"background", "backdrop", "ground", "scenery", "surrounding"}
-# Words match a concept if they are at most this many logits behind its best built-in word.
+# Words match a part of the subject if they beat its built-in ones, and the ground if they are this many logits behind.
 _BEHIND = 1.0
-_OF_COLOUR = 0.25
+_OF_COLOUR = 0.4
 # Examples show a part if that share of them does, with this many times its usual area, and this share of the largest's.
 _MOST_EXAMPLES, _LIFT, _OF_LARGEST = 0.6, 1.5, 0.2
 # Their cells count if they are no further from the part's centre than this share of the gallery's own.
@@ -51,13 +51,19 @@ def _says(concept: Concept, stems: set[str], is_ground: bool) -> bool:
     return stems <= own
 
 
-def _by_sight(store: OpenGallery, basis: Basis, words: str) -> list[int]:
+def _by_sight(store: OpenGallery, basis: Basis, words: str, ground: Sequence[bool]) -> list[int]:
     encoder = _encoder(store.names.recipe().model, store.device)
     if basis not in _choosers or _choosers[basis].encoder is not encoder:
         _choosers[basis] = Chooser(encoder, survey(store, encoder, {basis: basis.ids()}), ())
     chooser, term = _choosers[basis], built_in_terms().get(words.casefold()) or parse_term(words, OWN)
-    seen = zip(basis.ids(), chooser.survey.sightings, strict=True)
-    return [id for id, sighting in seen if sighting and chooser.lead(sighting, term) > -_BEHIND]
+    # Every patch of a wolf in the snow says "snow" a little.
+    return [
+        id
+        for id, seen, is_ground in zip(basis.ids(), chooser.survey.sightings, ground, strict=True)
+        if seen
+        and (is_ground or term.kind != BACKGROUNDS or not any(ground))
+        and chooser.lead(seen, term, on_subject=not is_ground) > (-_BEHIND if is_ground else 0)
+    ]
 
 
 def match_words(store: OpenGallery, words: str) -> list[int]:
@@ -72,7 +78,7 @@ def match_words(store: OpenGallery, words: str) -> list[int]:
     if ids and (stems <= _GROUND_WORDS | {*COLOURS} or any(one.name and one.name.confidence is None for one in named)):
         return ids
     try:
-        return sorted({*ids, *_by_sight(store, basis, words)})
+        return sorted({*ids, *_by_sight(store, basis, words, ground)})
     except UnavailableModel as error:
         # "Nothing matches" would be a guess.
         if not ids:

@@ -9,12 +9,11 @@ from numpy.typing import NDArray
 from ratherthan.auditing.places import find_place, flags
 from ratherthan.auditing.result import Decider, PairAudit
 from ratherthan.concepts.basis import Basis
-from ratherthan.concepts.examples import find_examples
 from ratherthan.contrast.roles import are_tied
 from ratherthan.data.batches import chunks
 from ratherthan.reliance.census import census_of
 from ratherthan.reliance.measuring import Remover
-from ratherthan.reliance.themes import Theme, is_suspect
+from ratherthan.reliance.themes import Theme, examples_of, is_suspect
 from ratherthan.terminal import progress, track
 
 # Relevance is taken at a coarse layer, and misses a thin mark. So what goes most with one class is tried too.
@@ -38,7 +37,7 @@ def _shares(basis: Basis, members: Sequence[list[int]], fact: int, foil: int) ->
 
 
 def audit_pair(remover: Remover, themes: Sequence[Theme], fact: int, foil: int, each: int) -> PairAudit:
-    """Each of the likeliest themes is erased in `each` of the two classes' images."""
+    """Each of the likeliest themes is erased in `each` of the two classes' images, and a suspect in twice as many."""
     store, random = remover.store, np.random.default_rng(remover.seed)
     table, classes, basis = store.table, store.manifest.classes, store.basis(store.default_kind)
     sides, census = [table.labels == label for label in (fact, foil)], census_of(basis)
@@ -58,7 +57,10 @@ def audit_pair(remover: Remover, themes: Sequence[Theme], fact: int, foil: int, 
         amounts = [float(census.amount(removal.columns)[side].mean()) for side in sides]
         most = int(np.argmax(amounts))
         maps = torch.cat([basis.presence(some, theme.ids).sum(1) for some in chunks(members[most][:_MAPS], 32)])
-        trial, place = removal.trial(removal.sample(each, in_pair)).between([fact, foil]), find_place(maps)
+        trial, place = (
+            removal.trial(removal.sample(each * (1 + is_suspect(theme)), in_pair)).between([fact, foil]),
+            find_place(maps),
+        )
         favoured = trial.favours([0, 1])
         return Decider(
             theme=theme,
@@ -71,7 +73,7 @@ def audit_pair(remover: Remover, themes: Sequence[Theme], fact: int, foil: int, 
             verified=int((trial.erased.argmax(1) != trial.plain.argmax(1)).sum()),
             flags=flags(theme, place),
             place=place,
-            examples=tuple(find_examples(basis, theme.ids[:1], among=(fact, foil))[0]),
+            examples=tuple(examples_of(store, theme, 6, (fact, foil))),
         )
 
     shown = [theme for theme in themes if any(rates(theme))]

@@ -48,7 +48,7 @@ def register(commands: Commands) -> None:
     suppress.add_argument(
         "--all-layers",
         action=argparse.BooleanOptionalAction,
-        help="train the features too (default: if that is needed, and quick)",
+        help="train the features too (default: as far as is quick)",
     )
     suppress.add_argument("--epochs", type=int, default=20, help="at most so many (default: 20)")
     add_map(suppress)

@@ -15,11 +15,11 @@ from ratherthan.api.explanation import Explanation
 from ratherthan.api.gallery import Gallery, GalleryLike, open_current
 from ratherthan.comparison.changes import Rival, changes
 from ratherthan.comparison.result import ChangedImage, Changes
-from ratherthan.concepts.examples import crop, find_examples
+from ratherthan.concepts.examples import crop
 from ratherthan.data.batches import chunks
 from ratherthan.errors import RatherthanError
 from ratherthan.files import check_output, write_atomically, write_json
-from ratherthan.reliance.themes import main_themes
+from ratherthan.reliance.themes import examples_of, main_themes
 from ratherthan.report.frames import chosen_frame, embedded
 from ratherthan.report.listed import small, small_photo
 from ratherthan.report.pages import render
@@ -87,14 +87,13 @@ class Comparison:
         return chosen_frame(table, tables)
 
     def to_html(self) -> str:
-        store, ids = self.old.store, [one.theme.ids[0] for one in self.concepts]
-        examples = zip(ids, find_examples(store.parts, ids, 4) if ids else (), strict=True)
+        store = self.old.store
         page = render(
             __package__,
             "comparison.html",
             changes=self.changes,
             names=[shareable(str(one.path)) if one else "the new model" for one in (self.old, self.new)],
-            crops={id: [small(crop(store, example)) for example in found] for id, found in examples},
+            crops=lambda theme: [small(crop(store, example)) for example in examples_of(store, theme, 6)],
             photo=partial(small_photo, store),
             explained={one: [why.view() for why in both] for one, both in self.explained.items()},
             shown=_SHOWN,

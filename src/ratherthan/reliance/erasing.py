@@ -31,13 +31,14 @@ class Photos:
         self.scene, self.census, self.ground = lru_cache(maxsize=64)(scene), census, ground
         self.subject, self.bare_ground = lru_cache(maxsize=64)(self._subject), lru_cache(maxsize=32)(self._bare_ground)
 
-    def _subject(self, place: int) -> Mask:
+    def _subject(self, place: int, but: tuple[int, ...]) -> Mask:
+        """The pixels that are neither of the ground nor of those parts."""
         scene = self.scene(place)
-        cells = ndimage.binary_fill_holes(~self.ground[scene.layout.parts])
+        cells = ndimage.binary_fill_holes(~self.ground[scene.layout.parts]) & ~np.isin(scene.layout.parts, but)
         return scene.mask(cells) if cells.any() else np.zeros(scene.size, bool)
 
-    def _bare_ground(self, place: int) -> Tensor:
-        return bare_ground(self.scene(place), self.subject(place))
+    def _bare_ground(self, place: int, but: tuple[int, ...]) -> Tensor:
+        return bare_ground(self.scene(place), self.subject(place, but))
 
 
 class PartEraser:
@@ -50,8 +51,11 @@ class PartEraser:
         self.region = lru_cache(maxsize=32)(self._region)
         self._ground = census.amounts[:, photos.ground].sum(1)
         on_ground = census.amount([part for part in parts if photos.ground[part]])
+        self._off_ground = tuple(part for part in parts if not photos.ground[part])
         self.is_ground = bool(on_ground.sum() > self._amount.sum() / 2)
-        self._is_whole_ground = on_ground[self.showing].sum() > _WHOLE_GROUND * self._ground[self.showing].sum()
+        self.is_whole_ground = (
+            self.is_ground and on_ground[self.showing].sum() > _WHOLE_GROUND * self._ground[self.showing].sum()
+        )
 
     @cached_property
     def _donors(self) -> dict[bool, NDArray[np.intp]]:
@@ -79,14 +83,19 @@ class PartEraser:
             # Beside the subject, a pixel goes with the nearest cell of the ground.
             is_subject = ~self.photos.ground[layout.parts] & ~own
             nearest = ndimage.distance_transform_edt(is_subject, return_distances=False, return_indices=True)
-            return (scene.enlarged(own[*nearest]) > 0.3) & ~self.photos.subject(place)
+            return (scene.enlarged(own[*nearest]) > 0.3) & ~self._subject(place)
         close = layout.scores[..., self.parts].max(2) >= layout.scores.max(2) - _SLACK
         cells = close & ndimage.maximum_filter(own, 3)
         return scene.mask(cells) | (scene.enlarged(own) > 0.5)
 
+    def _subject(self, place: int) -> Mask:
+        return self.photos.subject(place, self._off_ground)
+
     def _on_ground(self, place: int, region: Mask, has: bool) -> Edit:
         donor = self._donor(place, has)
-        return covered(self.photos.scene(place), region, self.photos.bare_ground(donor), self.photos.scene(donor))
+        return covered(
+            self.photos.scene(place), region, self.photos.bare_ground(donor, self._off_ground), self.photos.scene(donor)
+        )
 
     def erased_and_control(self, place: int) -> tuple[Tensor, Tensor]:
         """Two inputs `(C, H, W)` for an image that shows the parts."""
@@ -105,11 +114,11 @@ class PartEraser:
         An image that lacks them is edited where another has them, or the edit's traces would tell the two apart.
         """
         scene, donor = self.photos.scene(place), self._donor(place, True)
-        if self.is_ground and self._is_whole_ground:
-            return [self._on_ground(place, ~self.photos.subject(place), has)]
+        if self.is_whole_ground:
+            return [self._on_ground(place, ~self._subject(place), has)]
         region = self.region(place if self.showing[place] else donor)
         if self.is_ground:
-            return [self._on_ground(place, region & ~self.photos.subject(place), has)]
+            return [self._on_ground(place, region & ~self._subject(place), has)]
         erasure = [erase_pixels(scene, region, _GROWN)] if region.any() else []
         source = self.photos.scene(donor)
         return [*erasure, covered(scene, self.region(donor), source.inputs, source)] if has else erasure

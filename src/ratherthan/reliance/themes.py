@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from scipy.sparse.csgraph import connected_components
 from torch.nn import functional
 
+from ratherthan.concepts.examples import Example, find_examples
 from ratherthan.concepts.names import Concept
 from ratherthan.concepts.naming.vocabulary import ARTEFACTS, BACKGROUNDS
 from ratherthan.concepts.naming.wording import BACKGROUND
@@ -25,11 +27,11 @@ _SAMPLE = 64
 
 @dataclass(frozen=True)
 class Theme:
-    """`concepts` has the largest first. `typical_of` is the class that shows clearly most of it, if one does."""
+    """`concepts` has the largest first. `side` is the class that it goes with, if any."""
 
     concepts: tuple[Concept, ...]
     title: str
-    typical_of: int | None
+    side: int | None
     is_ground: bool = False
 
     @property
@@ -69,7 +71,7 @@ def theme_of(store: OpenGallery, ids: Sequence[int]) -> Theme:
     return Theme(
         tuple(concepts),
         _title(concepts, sizes[order].tolist(), is_ground),
-        census.typical_of(columns.tolist()),
+        census.side(columns.tolist()),
         is_ground,
     )
 
@@ -95,11 +97,17 @@ def themes(store: OpenGallery, ids: Sequence[int] | None = None) -> list[Theme]:
         def alike(values: Sequence[object]) -> NDArray[np.bool_]:
             return np.array([[one == other for other in values] for one in values])
 
-        sides, ground = [census.typical_of([column]) for column in columns], ground_of(store)[columns]
+        sides, ground = [census.side([column]) for column in columns], ground_of(store)[columns]
         ground &= np.array([_kind(concept) != ARTEFACTS for concept in concepts], bool)
         pieces = _pieces_of_one(store)[np.ix_(columns, columns)] & np.array([side is not None for side in sides], bool)
         named_alike = alike([concept.title for concept in concepts])
-        linked = alike(sides) & (named_alike | np.outer(ground, ground) | (pieces & alike(ground.tolist())))
+        # A ground that goes with no class is one thing only as far as it has one noun.
+        nouns = [
+            side if side is not None or not one.description else one.description.noun
+            for side, one in zip(sides, concepts, strict=True)
+        ]
+        one_ground = np.outer(ground, ground) & alike(nouns)
+        linked = alike(sides) & (named_alike | one_ground | pieces)
     count, numbers = connected_components(linked) if concepts else (0, [])
     return [
         theme_of(store, [concept.id for concept, its in zip(concepts, numbers, strict=True) if its == number])
@@ -107,10 +115,17 @@ def themes(store: OpenGallery, ids: Sequence[int] | None = None) -> list[Theme]:
     ]
 
 
+def examples_of(store: OpenGallery, theme: Theme, count: int, among: Sequence[int] = ()) -> list[Example]:
+    """From each of its concepts in turn."""
+    ids = theme.ids[:count]
+    found = find_examples(store.basis_of(ids[0]), ids, -(-count // len(ids)), among)
+    return [example for turn in zip_longest(*found) for example in turn if example][:count]
+
+
 def is_suspect(theme: Theme) -> bool:
     """Whether it is marked as spurious, or is no part of the subject and yet goes with one class."""
     is_foreign = theme.is_ground or any(_kind(concept) in (BACKGROUNDS, ARTEFACTS) for concept in theme.concepts[:1])
-    return any(concept.spurious for concept in theme.concepts) or (is_foreign and theme.typical_of is not None)
+    return any(concept.spurious for concept in theme.concepts) or (is_foreign and theme.side is not None)
 
 
 def main_themes(store: OpenGallery, count: int) -> list[Theme]:

@@ -121,7 +121,7 @@ def suppress(
 ) -> Suppression:
     """Train the gallery's model on the images without those concepts (default: the ones marked as spurious).
 
-    By default the features are trained too if a new last layer is not enough and that is quick, or by `all_layers`.
+    By default the features are trained too, as far as that is quick. `all_layers` decides it.
     With the `fingerprint` of the concepts that the ids were chosen from, any other concepts are refused.
     """
     opened, found, folder = open_current(gallery), read_images(images), Path(out).expanduser()

@@ -14,6 +14,8 @@ from ratherthan.concepts.parts.storing import choose_part_layer, parts_of_rows
 from ratherthan.data.batches import check_two_classes
 from ratherthan.data.sources import ImageSet
 from ratherthan.errors import RatherthanError
+from ratherthan.graph.graph import INPUT
+from ratherthan.graph.layers import Layer, find_layer
 from ratherthan.models.classifier import Classifier
 from ratherthan.models.scores import Scores
 from ratherthan.suppression.silencing import reading_masks, silenced
@@ -22,11 +24,9 @@ from ratherthan.terminal import note
 from ratherthan.training.features import Splits, check_splits, set_aside, split_images
 from ratherthan.training.retraining import TrainingRecipe, retrain
 
-# About a minute on two cores.
-_OPERATIONS, _GPU_SPEED = 1e13, 100
-_FEWEST_EPOCHS = 3
-# The features are left alone if a new last layer gets this share of the edited validation images right.
-_ENOUGH = 0.85
+# About half a minute on two cores.
+_OPERATIONS, _GPU_SPEED = 6e12, 100
+_FEWEST_EPOCHS = 4
 _LARGE_FALL = 0.1
 
 
@@ -75,17 +75,20 @@ def _covered(model: Classifier, labels: Tensor, recipe: TrainingRecipe) -> dict[
     return covered
 
 
-def _affordable(model: Classifier, examples: int, recipe: TrainingRecipe) -> TrainingRecipe:
-    """Train the features too, for as many epochs as are quick. They may have learnt little but the shortcut."""
-    with FlopCounterMode(display=False) as counter, torch.no_grad():
-        model.graph(torch.zeros(1, *model.preprocessing.shape))
-    budget = _OPERATIONS * (1 if recipe.device.type == "cpu" else _GPU_SPEED)
-    # The way back costs twice the way forward.
-    epochs = int(budget / (3 * examples * max(counter.get_total_flops(), 1)))
-    if epochs < _FEWEST_EPOCHS:
-        note("Only the head is trained, to save time. If the features were trained on these images, add --all-layers.")
-        return replace(recipe, layers="head")
-    return replace(recipe, epochs=min(epochs, recipe.epochs))
+def _affordable(model: Classifier, part_layer: Layer | None, examples: int, recipe: TrainingRecipe) -> TrainingRecipe:
+    """Train the features too, or the later ones, if that is quick. They may know little but the shortcut."""
+    budget, graph = _OPERATIONS * (1 if recipe.device.type == "cpu" else _GPU_SPEED), model.graph
+    later = [find_layer(graph, part_layer.name).node] if part_layer and part_layer.cuts else []
+    for cut in (INPUT, *later):
+        with torch.no_grad():
+            values = graph.between([INPUT], [cut])(torch.zeros(1, *model.preprocessing.shape))
+            with FlopCounterMode(display=False) as counter:
+                graph.between([cut], graph.outputs)(*values)
+        # The way back costs twice the way forward.
+        if (epochs := int(budget / (3 * examples * max(counter.get_total_flops(), 1)))) >= _FEWEST_EPOCHS:
+            return replace(recipe, epochs=min(epochs, recipe.epochs), cut=cut)
+    note("Only the head is trained, to save time. If the features were trained on these images, add --all-layers.")
+    return replace(recipe, layers="head")
 
 
 def suppress_concepts(
@@ -130,13 +133,13 @@ def suppress_concepts(
     if len(covered) < len(model.classes):
         recipe = replace(recipe, layers="head")
     elif recipe.layers == "best":
-        recipe = _affordable(model, len(kinds) * len(splits.train), recipe)
+        recipe = _affordable(model, store.split.part_layer, len(kinds) * len(splits.train), recipe)
     trained, training = retrain(
         replace(model, graph=silenced(model.graph, masks)),
         inputs,
         labels[[position for _, position, _ in examples]],
         lambda _: Splits(*([at for at, example in enumerate(examples) if example[0] == number] for number in range(3))),
-        replace(recipe, masks=masks, versions=len(kinds), enough=_ENOUGH),
+        replace(recipe, masks=masks, versions=len(kinds)),
     )
     assert training.test is not None
     before = Scores.count(model.classes, labels[splits.test], found.predictions[splits.test])

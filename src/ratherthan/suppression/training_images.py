@@ -74,18 +74,30 @@ def read_training_images(
 def versions(photos: Photos, parts: Sequence[int], among: Sequence[int], seed: int) -> Callable[[int, bool], Tensor]:
     """Gives an image's input without the parts, or with those of another image from `among`.
 
-    Parts that are typical of one class go together, the ground's apart from the subject's.
+    Parts that are typical of one class go together.
     """
-    census, sides = photos.census, dict[tuple[int | None, bool], list[int]]()
+    census, sides = photos.census, dict[int | None, list[int]]()
     for part in (part for part in parts if census.amounts[among, part].any()):
-        sides.setdefault((census.typical_of([part]), bool(photos.ground[part])), []).append(part)
+        sides.setdefault(census.typical_of([part]), []).append(part)
+    # The training images show which other pieces of ground go with the same class.
+    for side, own in sides.items():
+        if side is not None and photos.ground[own].any():
+            own += [
+                int(part)
+                for part in np.flatnonzero(photos.ground)
+                if part not in own and census.typical_of([part]) == side
+            ]
     erasers = [PartEraser(photos, some, seed, among) for some in sides.values()]
+    # One whole ground would cover another, so they take turns.
+    grounds = [eraser for eraser in erasers if eraser.is_whole_ground]
 
     def version(position: int, has: bool) -> Tensor:
         inputs = photos.scene(position).inputs
         # Each side is in one version or the other by chance, so that two sides do not stand in for each other.
         flips = np.random.default_rng([seed, position]).integers(2, size=len(erasers)).tolist()
         for eraser, flip in zip(erasers, flips, strict=True):
+            if eraser in grounds and eraser is not grounds[position % len(grounds)]:
+                continue
             inputs = edited(inputs, eraser.edits(position, has != flip))
         return inputs
 

@@ -49,7 +49,8 @@ def cached_features(
     model: Classifier, pixels: Pixels, count: int, cut: Sequence[str], scratch: Path, device: torch.device
 ) -> tuple[list[Tensor], list[int]]:
     """Every image's values at `cut`, kept on disk, and the positions of the readable images."""
-    extractor = Forward(tuned(fold(model.graph.between([INPUT], cut))).to(device))
+    before = model.graph.between([INPUT], cut)
+    extractor = Forward(tuned(fold(before)).to(device)) if before.nodes else before
     features, readable, batches = list[Tensor](), list[int](), HalvingBatches(_GPU_BATCH)
 
     def extract(part: Sequence[Tensor]) -> list[Tensor]:

@@ -15,7 +15,7 @@ from ratherthan.terminal import progress
 _PENALTIES = (1.0, 0.1, 0.01, 0.001)
 _BATCH = 32
 _SMALLEST_GAIN = 0.002
-_AGREEMENT = float(__import__("os").environ.get("AG", 1))
+_AGREEMENT = 1.0
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Pace:
 
 
 # A pretrained network bears a tenth of the rate that one trained from scratch needs, so the rate has to find itself.
-DENSE_LAYERS, ALL_LAYERS = Pace(1e-5, 2), Pace(1e-4, 4, 1.6)
+PACES = {"head": Pace(1e-5, 2), "all": Pace(1e-4, 4, 1.6), "best": Pace(2e-4, 2, 1.6)}
 
 
 @dataclass(frozen=True)

@@ -15,21 +15,21 @@ from ratherthan.errors import RatherthanError
 from ratherthan.graph.capture.tracing import TWO_CLASSES
 from ratherthan.graph.devices import full_precision, is_out_of_memory
 from ratherthan.graph.fast.dense import is_dense, tuned
-from ratherthan.graph.graph import Graph, Node
+from ratherthan.graph.graph import INPUT, Graph, Node
 from ratherthan.graph.layers import embedding_layer
 from ratherthan.models import decision
 from ratherthan.models.classifier import Classifier
 from ratherthan.models.scores import Scores
 from ratherthan.training.features import Pixels, Splits, cached_features
-from ratherthan.training.optimising import ALL_LAYERS, DENSE_LAYERS, LabelledInputs, fit_last_layer, train, trainable
+from ratherthan.training.optimising import PACES, LabelledInputs, fit_last_layer, train, trainable
 
 
 @dataclass(frozen=True)
 class TrainingRecipe:
     """`masks` holds, for some weights, a factor of 0 for each entry that is zero and has to stay so.
 
-    The `layers` "best" are all of them, if the fitted last layer alone is not `enough` by its
-    validation accuracy, and if that validates better. Each training image may come in several `versions` in a row.
+    The `layers` "best" are all that follow the node `cut`, if that validates better than the fitted last layer alone.
+    Each training image may come in several `versions` in a row.
     """
 
     layers: Literal["head", "all", "best"]
@@ -38,7 +38,7 @@ class TrainingRecipe:
     device: torch.device
     masks: Mapping[str, Tensor] = field(default_factory=dict)
     versions: int = 1
-    enough: float = 1.0
+    cut: str = INPUT
 
     def __post_init__(self) -> None:
         if self.epochs < 0:
@@ -97,7 +97,8 @@ def retrain(
     `labels` is `(N,)`, and `split` divides the positions of the readable images. If they cover only some of the
     model's classes, nothing changes but those classes' rows of the last layer.
     """
-    cut, device, all_layers = _classifier_inputs(model.graph), recipe.device, recipe.layers != "head"
+    cut, device, all_layers = _classifier_inputs(model.graph), recipe.device, recipe.layers == "all"
+    cut = [recipe.cut] if recipe.layers == "best" else cut
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, full_precision(device):
         features, readable = cached_features(model, pixels, len(labels), cut, Path(scratch), device)
         splits = split(readable)
@@ -118,10 +119,6 @@ def retrain(
 
         masks = {name: mask.to(device) for name, mask in recipe.masks.items()}
         graph = _fitted(model.graph.to(device), cut, cached(splits.train), cached(splits.validation), masks)
-        if recipe.layers == "best":
-            (logits,) = cached(splits.validation).outputs(graph.between(cut, graph.outputs))
-            accuracy = (decision.predictions(logits).cpu() == labels[splits.validation]).float().mean()
-            all_layers = float(accuracy) < recipe.enough
         part = graph if all_layers else graph.between(cut, graph.outputs)
         training, validation, test = map(from_pixels if all_layers else cached, splits)
         weights, epoch = train(
@@ -129,7 +126,7 @@ def retrain(
             trainable(part),
             training,
             validation,
-            pace=ALL_LAYERS if all_layers else DENSE_LAYERS,
+            pace=PACES[recipe.layers],
             epochs=recipe.epochs if len(training.labels.unique()) == len(model.classes) else 0,
             seed=recipe.seed,
             masks=masks,

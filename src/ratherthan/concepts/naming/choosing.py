@@ -101,9 +101,10 @@ class Chooser:
             )
         return noun, belief, rival
 
-    def lead(self, seen: Sighting, term: Term) -> float:
+    def lead(self, seen: Sighting, term: Term, *, on_subject: bool) -> float:
         """By how many logits any word fits the concept better than all that the vocabulary has for it."""
-        apart, rivals = seen.region - _SUBJECT_IN_SCENERY * self.usual, [*map(plain_prompts, self.scenery)]
+        apart = seen.region - (_SUBJECT_IN_PARTS if on_subject else _SUBJECT_IN_SCENERY) * self.usual
+        rivals = [*map(plain_prompts, self.scenery)]
         rivals += [
             family.prompts(part) for family in self._families(seen.scene) for part in family.parts if part.is_common
         ]
