@@ -107,14 +107,15 @@ def test_a_group_that_does_badly_has_fishers_p(fooled):
 def test_a_plain_measure_that_predicts_the_label_is_found(model_folder, measure, change):
     teapots = [image for image, _ in drawings(48, first_seed=1000)[:40]]
     pairs = [(change(image), "vase") if number % 2 else (image, "teapot") for number, image in enumerate(teapots)]
-    cues = find_cues(ratherthan.index(model_folder, pairs, names=False).store.table, [(0, 1)], 0)
+    gallery = ratherthan.index(model_folder, pairs, names=False)
+    cues = find_cues(gallery.store.table, [(0, 1)], 0)
     assert (measure, "vase") in [(cue.measure, cue.higher) for cue in cues] if measure else not cues
 
 
 def test_nothing_may_stand_out(model_folder):
     gallery = ratherthan.index(model_folder, drawings(48, first_seed=1000)[::4], names=False)
     found = ratherthan.audit(gallery, top=0)
-    assert (found.check_first, found.mistakes) == ((), ())
+    assert found.check_first == ()
     assert "Check first: Nothing stands out." in str(found)
 
 

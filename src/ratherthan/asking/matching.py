@@ -7,6 +7,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
+from PIL import Image
+from torch.nn import functional
 
 from ratherthan.concepts.basis import Basis
 from ratherthan.concepts.names import Concept
@@ -31,7 +33,9 @@ _OF_COLOUR = 0.4
 # Examples show a part if that share of them does, with this many times its usual area, and this share of the largest's.
 _MOST_EXAMPLES, _LIFT, _OF_LARGEST = 0.6, 1.5, 0.2
 # Their cells count if they are no further from the part's centre than this share of the gallery's own.
-_NEAR = 0.9
+_NEAR, _LEAST_AREA = 0.9, 0.015
+# A cosine of the naming model.
+_ALIKE = 0.7
 
 _encoder = lru_cache(maxsize=1)(Encoder)
 _choosers = WeakKeyDictionary[Basis, Chooser]()
@@ -51,11 +55,15 @@ def _says(concept: Concept, stems: set[str], is_ground: bool) -> bool:
     return stems <= own
 
 
-def _by_sight(store: OpenGallery, basis: Basis, words: str, ground: Sequence[bool]) -> list[int]:
+def _chooser(store: OpenGallery, basis: Basis) -> Chooser:
     encoder = _encoder(store.names.recipe().model, store.device)
     if basis not in _choosers or _choosers[basis].encoder is not encoder:
         _choosers[basis] = Chooser(encoder, survey(store, encoder, {basis: basis.ids()}), ())
-    chooser, term = _choosers[basis], built_in_terms().get(words.casefold()) or parse_term(words, OWN)
+    return _choosers[basis]
+
+
+def _by_sight(store: OpenGallery, basis: Basis, words: str, ground: Sequence[bool]) -> list[int]:
+    chooser, term = _chooser(store, basis), built_in_terms().get(words.casefold()) or parse_term(words, OWN)
     # Every patch of a wolf in the snow says "snow" a little.
     return [
         id
@@ -87,6 +95,26 @@ def match_words(store: OpenGallery, words: str) -> list[int]:
         return ids
 
 
+def _seen_alike(store: OpenGallery, examples: Sequence[Query], found: Sequence[int]) -> list[int]:
+    """Those parts that the naming model too sees in the examples. To a classifier, a white wall may be snow."""
+    parts, chooser = store.parts, _chooser(store, store.parts)
+    scenes, encoder = [*map(parts.scene, examples)], chooser.encoder
+    masks = torch.tensor(np.array([[scene.layout.parts == part for part in found] for scene in scenes])).float()
+    weights = functional.interpolate(masks, encoder.grid, mode="bilinear").flatten(2)
+    regions = torch.cat(
+        [
+            encoder.regions([Image.fromarray(scene.rgb)], one[None])[1]
+            for scene, one in zip(scenes, weights, strict=True)
+        ]
+    )
+    means, sightings = (regions * (weights.sum(2, keepdim=True) > 0)).sum(0), chooser.survey.sightings
+    return [
+        part
+        for part, mean in zip(found, means, strict=True)
+        if (seen := sightings[part]) and torch.cosine_similarity(mean, seen.region, 0) >= _ALIKE
+    ]
+
+
 def match_examples(store: OpenGallery, examples: Sequence[Query]) -> list[int]:
     """The parts that most of the examples show, and show more of than the gallery's images do."""
     parts, table = store.parts, store.table
@@ -100,7 +128,13 @@ def match_examples(store: OpenGallery, examples: Sequence[Query]) -> list[int]:
         [usual[members == part].quantile(_NEAR) if (members == part).any() else 0.0 for part in range(len(parts))]
     )
     distances, chosen = nearest(torch.stack([parts.scene(query).layout.cells.descriptors for query in examples]))
-    amounts = (torch.eye(len(parts))[chosen] * (distances <= limits[chosen])[..., None]).mean(1).numpy()
-    common = (amounts > 0).mean(0) >= _MOST_EXAMPLES
+    nearest_to = torch.eye(len(parts))[chosen]
+    amounts = (nearest_to * (distances <= limits[chosen])[..., None]).mean(1).numpy()
+    # Every cell has a nearest part, even in a picture of something that the gallery has never shown.
+    is_familiar = amounts.sum(0) >= _MOST_EXAMPLES * nearest_to.mean(1).sum(0).numpy()
+    common = is_familiar & ((amounts > 0).mean(0) >= _MOST_EXAMPLES)
     excess = np.where(common & (amounts.mean(0) > _LIFT * census_of(parts).amounts.mean(0)), amounts.mean(0), 0)
-    return [parts.first + int(part) for part in np.flatnonzero(excess > max(_OF_LARGEST * excess.max(), 0.015))]
+    found: list[int] = np.flatnonzero(excess > max(_OF_LARGEST * excess.max(), _LEAST_AREA)).tolist()
+    if found and parts.key(parts.first) in store.names.tried():
+        found = _seen_alike(store, examples, found)
+    return [parts.first + part for part in found]

@@ -15,7 +15,7 @@ from ratherthan.store.table import Table
 from ratherthan.terminal import track
 
 _TRIED, _SLICES = 3, 8
-# For Fisher's test, after Bonferroni's correction for all slices.
+# For Fisher's test, after Bonferroni's correction for the suspects' slices, or for all.
 _SIGNIFICANT = 0.1
 
 
@@ -87,10 +87,11 @@ def weak_slices(remover: Remover, themes: Sequence[Theme]) -> tuple[Slice, ...]:
                 worse = both[not is_worse]
                 p = float(hypergeom.sf(worse.wrong - 1, own.sum(), (own & wrong).sum(), worse.images))
                 tested.append((p, label, theme, both, own & wrong & (showing == is_worse)))
+    suspects = sum(is_suspect(theme) for _, _, theme, _, _ in tested)
     return tuple(
         Slice(
             table.manifest.classes[label], theme, *both, p, tuple(gallery_images(table, table.indices[worse].tolist()))
         )
         for p, label, theme, both, worse in sorted(tested, key=lambda item: item[0])[:_SLICES]
-        if p * len(tested) < _SIGNIFICANT
+        if p * (suspects if is_suspect(theme) else len(tested)) < _SIGNIFICANT
     )

@@ -54,6 +54,8 @@ class OpenGallery(Store):
         part.table, part._channel_sets = self.table.only(subsets), {}
         part.search = NearMissSearch(part.table)
         vars(part).pop("parts", None)
+        # A temporary gallery's folder lasts as long as the whole one does.
+        vars(part)["_whole"] = self
         return part
 
     def check_current(self) -> None:

@@ -79,14 +79,12 @@ def versions(photos: Photos, parts: Sequence[int], among: Sequence[int], seed: i
     census, sides = photos.census, dict[int | None, list[int]]()
     for part in (part for part in parts if census.amounts[among, part].any()):
         sides.setdefault(census.typical_of([part]), []).append(part)
+    ground: list[int] = np.flatnonzero(photos.ground).tolist()
     # The training images show which other pieces of ground go with the same class.
     for side, own in sides.items():
         if side is not None and photos.ground[own].any():
-            own += [
-                int(part)
-                for part in np.flatnonzero(photos.ground)
-                if part not in own and census.typical_of([part]) == side
-            ]
+            own += [part for part in ground if part not in own and census.typical_of([part]) == side]
+
     erasers = [PartEraser(photos, some, seed, among) for some in sides.values()]
     # One whole ground would cover another, so they take turns.
     grounds = [eraser for eraser in erasers if eraser.is_whole_ground]
