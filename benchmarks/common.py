@@ -64,10 +64,10 @@ def images_of(data):
 
 
 def model_for(model, data):
-    """The folder of that model, fine-tuned on the data's training split."""
+    """The folder of that model, fine-tuned on the data's training split, with its library's centre crop."""
     folder = WORK / f"{model}-{data}" / "model"
     if not folder.exists():
-        ratherthan.finetune(model, images_of(data), out=folder)
+        ratherthan.finetune(model, images_of(data), out=folder, crop=True)
     return folder
 
 

@@ -17,7 +17,7 @@ from ratherthan.data.alterations import PAPER_ALTERATIONS, alter
 from ratherthan.data.views import DEFAULT_VIEWS
 from ratherthan.evaluation import measures
 from ratherthan.store.pairs import make_pair
-from ratherthan.store.queries import run_queries
+from ratherthan.store.queries import ReadImage, run_queries
 
 CASES = {
     **{
@@ -101,7 +101,7 @@ def measure(gallery, model, count, views):
                 preprocessing.normalise(alter(one, preprocessing.unit(pixels), seed=0, key=str(index)))
                 for one in PAPER_ALTERATIONS
             ]
-            query, *others = run_queries(store, [pixels, *copies], [None] * 4, views)
+            query, *others = run_queries(store, [*map(ReadImage, (pixels, *copies))], views)
             pair = make_pair(store, query)
             found = explanations(gallery.store, random, pair, single_channels=True)
             channel_sets = [channels for _, channels in found.values()]

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 import ratherthan
 from ratherthan.data.batches import chunks
-from ratherthan.store.queries import run_queries
+from ratherthan.store.queries import ReadImage, run_queries
 
 QUERIES = 500
 
@@ -22,7 +22,7 @@ def searched(folder):
     queries = [
         query
         for batch in chunks(range(QUERIES), 20)
-        for query in run_queries(store, [store.preprocessing.pixels(crops[i][0]) for i in batch], [None] * len(batch))
+        for query in run_queries(store, [ReadImage(store.preprocessing.pixels(crops[i][0])) for i in batch])
     ]
     before = psutil.Process().memory_info().rss
     for query in queries:

@@ -18,13 +18,15 @@ from ratherthan.contrast.explaining import Settings
 from ratherthan.contrast.result import Method
 from ratherthan.data.batches import hold_out
 from ratherthan.data.decode import UnreadableImage, open_image
-from ratherthan.data.labels import ClassIndex
+from ratherthan.data.image_tables import TableOptions, take_table_options
+from ratherthan.data.labels import ClassIndex, LabelSet
 from ratherthan.data.sources import ImageSet, read_images
 from ratherthan.errors import RatherthanError
 from ratherthan.evaluation.evaluate import STATISTICS, evaluate
 from ratherthan.files import check_output, remove_result, write_atomically
 from ratherthan.graph.layers import find_layer
 from ratherthan.models.loading import ModelLike, ModelOptions, load_classifier
+from ratherthan.models.scores import Scores
 from ratherthan.relevance.attribution import Relevance, check_relevance
 from ratherthan.report.paths import shareable
 from ratherthan.store.indexing import check_folder, rows_to_overwrite
@@ -55,6 +57,7 @@ class RunOptions(TypedDict, total=False):
     method: Method
     evaluate: bool
     all_layers: bool
+    crop: bool
     layer: str | None
     relevance: Relevance | None
     names: bool
@@ -65,7 +68,7 @@ class RunOptions(TypedDict, total=False):
     device: str | torch.device
 
 
-class _RunAndModelOptions(RunOptions, ModelOptions, total=False):
+class _RunAndModelOptions(RunOptions, ModelOptions, TableOptions, total=False):
     pass
 
 
@@ -124,6 +127,8 @@ def _is_readable(images: ImageSet, index: int) -> bool:
 
 def _check_classes(images: ImageSet, classes: ClassIndex, seed: int) -> None:
     """Every class needs training images, and a contrast needs held-out images of two."""
+    if any(isinstance(label, LabelSet) for label in images.labels()):
+        return
     outputs = [classes.find(label, hint="Add it to --classes.") for label in images.labels()]
     labels = torch.tensor(outputs)
     check_splits(split_images(images, labels, range(len(images)), seed), labels, dict(enumerate(classes.classes)))
@@ -152,14 +157,30 @@ def _worth_showing(gallery: Gallery) -> list[int]:
     return in_turn[:_TYPICAL] + mistakes
 
 
+def _questions(gallery: Gallery) -> list[tuple[Gallery, int]]:
+    """For a multi-label model: an image with each of the first labels, and the first mistakes."""
+    if not gallery.is_multi_label:
+        return [(gallery, image) for image in _worth_showing(gallery)]
+    right, wrong = list[tuple[Gallery, int]](), list[tuple[Gallery, int]]()
+    for view in map(gallery.of_label, gallery.classes[:_TYPICAL]):
+        table, images = view.store.table, _worth_showing(view)
+        outcomes = {
+            (table.labels[at], table.predictions[at]): image
+            for image, at in zip(images, table.places(images), strict=True)
+        }
+        right += [(view, image) for outcome, image in outcomes.items() if outcome == (1, 1)]
+        wrong += [(view, image) for (label, said), image in outcomes.items() if label != said][:1]
+    return right + wrong[:_MISTAKES]
+
+
 def _run(data: Any, folder: Path, model: ModelLike, options: dict[str, Any], summary: Sequence[str]) -> Run:
-    images = read_images(data)
+    images = read_images(data, **take_table_options(options))
     method, with_study = Settings(options.pop("method", "verified")).method, options.pop("evaluate", True)
     shared = {key: options.pop(key) for key in ("seed", "device") if key in options}
     indexing = {
         key: options.pop(key) for key in ("layer", "relevance", "names", "naming_model", "vocabulary") if key in options
     }
-    all_layers = options.pop("all_layers", False)
+    training_options = {key: options.pop(key, False) for key in ("all_layers", "crop")}
     options.pop("overwrite", None)
     # Mistakes that would otherwise show only after minutes of training.
     classes, aliases = class_names(images.labels(), options.get("classes"))
@@ -174,10 +195,12 @@ def _run(data: Any, folder: Path, model: ModelLike, options: dict[str, Any], sum
     images, held_out = _held_out(images, shared.get("seed", 0))
     _check_classes(images, ClassIndex(classes, aliases), shared.get("seed", 0))
     if (folder / "gallery").exists():
-        rows_to_overwrite(folder / "gallery", list_images(held_out, searched_folder(data, images), lambda _: 0))
+        rows_to_overwrite(
+            folder / "gallery", list_images(held_out, searched_folder(data, images), torch.zeros(len(held_out)))
+        )
 
     write_atomically(folder / _MARKER, b"")
-    training = finetune(model, images, out=folder / "model", all_layers=all_layers, overwrite=True, **shared, **options)
+    training = finetune(model, images, out=folder / "model", overwrite=True, **training_options, **shared, **options)
     # These describe the former model.
     (report := folder / "report.html").unlink(missing_ok=True)
     remove_result(folder / "evaluation", marker=STATISTICS)
@@ -188,12 +211,12 @@ def _run(data: Any, folder: Path, model: ModelLike, options: dict[str, Any], sum
         f"held-out images correctly. Its concepts are {gallery.concepts}.",
     ]
     explanations, links = [], {}
-    for image in _worth_showing(gallery):
+    for view, image in _questions(gallery):
         try:
-            explanations.append(gallery.explain(image, method=method))
+            explanations.append(view.explain(image, method=method))
         except RatherthanError as error:
             note(f"Image {image} is left out of the report: {error}")
-    if with_study:
+    if with_study and not gallery.is_multi_label:
         try:
             study = evaluate(
                 gallery, out=folder / "evaluation", paper_only=True, overwrite=True, seed=shared.get("seed", 0)
@@ -202,7 +225,9 @@ def _run(data: Any, folder: Path, model: ModelLike, options: dict[str, Any], sum
             note("\n".join(study.conclusions))
         except RatherthanError as error:
             note(f"The paper's study is left out: {error}")
+    scores = training.test if isinstance(training.test, Scores) else None
+    lines += [] if scores else str(training.test).splitlines()
     save_report(
-        explanations, report, title="Why this class rather than that?", summary=lines, scores=training.test, links=links
+        explanations, report, title="Why this class rather than that?", summary=lines, scores=scores, links=links
     )
     return Run(training, gallery, explanations, report)

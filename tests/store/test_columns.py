@@ -50,7 +50,7 @@ def test_filling_a_column_writes_it_about_once_and_purge_keeps_one_copy(tmp_path
         assert all(row["pixels"] == rows[stored[row["key"]]]["pixels"] for row in found)
 
     fill([*stored][1:])
-    assert writing.keys_without(tmp_path, "cells") == {"0"}
+    assert open_dataset(tmp_path).to_table(["key"], filter="cells IS NULL")["key"].to_pylist() == ["0"]
     fill([*stored])
     # Purging deleted rows moves the column into the same file as the others.
     kept = {key: index for key, index in stored.items() if index % FRAGMENT}

@@ -1,5 +1,6 @@
 """A gallery for many callers at once: pages of its images, and explanations that are remembered for a while."""
 
+import io
 import math
 import secrets
 import threading
@@ -21,12 +22,13 @@ from ratherthan.concepts.examples import crop, find_examples
 from ratherthan.concepts.names import Concept
 from ratherthan.contrast.explaining import Settings, explain_query
 from ratherthan.contrast.result import Side
-from ratherthan.data.decode import open_image
 from ratherthan.errors import RatherthanError
 from ratherthan.models.scores import Scores
+from ratherthan.report.listed import whole_photo
 from ratherthan.report.overlays import smoothed, spotlight
+from ratherthan.report.surround import Surround, surrounded
 from ratherthan.store.pairs import NearMiss
-from ratherthan.store.queries import Query, run_queries, stored_queries
+from ratherthan.store.queries import Query, ReadImage, run_queries, stored_image, stored_queries
 
 Order = Literal["mistakes", "closest", "surest"]
 
@@ -79,7 +81,7 @@ class Browser:
         # A model may have thousands of outputs, so the matrix has only the classes that occur.
         used, numbers = np.unique([self.table.labels, self.table.predictions], return_inverse=True)
         self.scores = Scores.count([gallery.classes[number] for number in used], *numbers.reshape(2, -1))
-        self._uploads = LRUCache[str, tuple[Tensor, str]](KEPT_UPLOADS)
+        self._uploads = LRUCache[str, ReadImage](KEPT_UPLOADS)
         self._queries = LRUCache[tuple[int | str, int], Query](8)
         self._answers = LRUCache[Question, tuple[Explanation, list[Concept]]](
             _KEPT_ANSWERS, getsizeof=lambda answer: _WEIGHT_OF_PARTS if answer[0].kind == "parts" else 1
@@ -122,28 +124,29 @@ class Browser:
         return [index]
 
     def thumbnail(self, index: int) -> bytes:
-        return self.table.thumbnails(self._held(index))[0]
+        if not any(self.table.read("whole", self._held(index))):
+            return self.table.thumbnails([index])[0]
+        whole_photo(self.store, index).save(buffer := io.BytesIO(), "JPEG", quality=85)
+        return buffer.getvalue()
 
     def upload(self, content: bytes, name: str) -> str:
         """Keep the pixels that the model sees, in memory only, and return their id."""
         preprocessing, id = self.store.preprocessing, f"upload-{secrets.token_hex(8)}"
-        image = open_image(
-            content, at_least=max(preprocessing.resize, *preprocessing.size), bits=preprocessing.bits, name=name
-        )
-        self._uploads[id] = preprocessing.pixels(image), name
+        pixels, original = preprocessing.read(content, name=name)
+        self._uploads[id] = ReadImage(pixels, name, original)
         return id
 
     def _query(self, image: int | str, views: int) -> Query:
         if known := self._queries.get((image, views)):
             return known
-        source: tuple[Tensor, str | None] | None
+        source: ReadImage | None
         if isinstance(image, int):
-            source = self.table.pixels(self._held(image))[0], self.table.paths([image])[0]
+            source = stored_image(self.store, *self._held(image))
         elif (source := self._uploads.get(image)) is None:
             raise NotFound(
                 f"That upload is gone: the server keeps the last {KEPT_UPLOADS} while it runs. Upload it again."
             )
-        (query,) = run_queries(self.store, [source[0]], [source[1]], views)
+        (query,) = run_queries(self.store, [source], views)
         self._queries[image, views] = query
         return query
 
@@ -194,7 +197,15 @@ class Browser:
         for place, id in enumerate(ids):
             side: Side = "lacks" if id in lacking else "contains"
             full = float(strengths[HOLDERS[side]][place].max())
-            drawn.append({on: spotlight(picture(images[on].pixels), strengths[on][place], side, full) for on in images})
+            drawn.append(
+                {
+                    on: surrounded(
+                        spotlight(picture(image.pixels), strengths[on][place], side, full),
+                        Surround.of(image.original, self.store.preprocessing),
+                    )
+                    for on, image in images.items()
+                }
+            )
         return drawn
 
     def _basis(self, id: int, kind: Kind | None) -> Basis:

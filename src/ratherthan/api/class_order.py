@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ratherthan.data.batches import chunks, decoded
+from ratherthan.data.labels import names_in
 from ratherthan.data.sources import ImageSet
 from ratherthan.errors import RatherthanError
 from ratherthan.graph.split import Split
@@ -39,6 +40,10 @@ def named_by_labels(
     numbers = numbered_classes(len(classifier.classes))
     if is_settled or classifier.classes != numbers or not all(isinstance(label, str) for label in labels):
         return classifier
+    if classifier.graph.multi_label:
+        if all(str(name) in numbers for label in labels for name in names_in(label)):
+            return classifier
+        raise RatherthanError(f"The multi-label model's {len(numbers)} outputs have no names. {_REMEDY}")
     names = sorted(set(map(str, labels)))
     usual, rarer = _orders(names, len(numbers), images.classes)
     # Orders that differ only in classes without images are as good as each other.

@@ -24,6 +24,7 @@ from ratherthan.report.edits import edited_photo, with_edits
 from ratherthan.report.explanations import explanation_page, notebook_cell, report_page
 from ratherthan.report.frames import frame
 from ratherthan.report.photos import Photo
+from ratherthan.report.surround import Surround
 from ratherthan.report.text import explanation_text
 from ratherthan.report.view import ExplanationView, outline, with_examples, with_heatmaps
 from ratherthan.store.pairs import NearMiss
@@ -151,8 +152,9 @@ class Explanation:
         labels = store.table.labels[store.table.places(query.copies)].tolist()
         label = store.manifest.classes[labels[0]] if len(set(labels)) == 1 else None
         picture = store.preprocessing.picture
+        surrounds = [Surround.of(one.original if one else None, store.preprocessing) for one in (query, donor)]
         near_miss = None if donor is None else picture(donor.pixels)
-        return outline(self.contrast, store.manifest.channels, picture(query.pixels), near_miss, label)
+        return outline(self.contrast, store.manifest.channels, picture(query.pixels), near_miss, label, surrounds)
 
     def edited_photo(self, ids: Sequence[int]) -> Photo:
         """The photo with these parts edited, their marks, and what the model says of it."""

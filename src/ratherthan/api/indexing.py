@@ -25,6 +25,8 @@ from ratherthan.concepts.parts.storing import choose_part_layer, fit_on_listing,
 from ratherthan.data.batches import check_two_classes
 from ratherthan.data.decode import UnreadableImage
 from ratherthan.data.depth import with_depth
+from ratherthan.data.image_tables import TableOptions, take_table_options
+from ratherthan.data.labels import names_in
 from ratherthan.data.sources import ImageSet, read_images
 from ratherthan.errors import RatherthanError
 from ratherthan.graph.devices import HalvingBatches, default_batch_size, pick_device
@@ -43,6 +45,10 @@ from ratherthan.store.writing import Written, sole_writer, write_rows
 from ratherthan.terminal import note
 
 
+class ModelAndTableOptions(ModelOptions, TableOptions, total=False):
+    pass
+
+
 def first_tensor(images: ImageSet) -> Tensor | None:
     """The first image, if the images come preprocessed."""
     try:
@@ -55,7 +61,9 @@ def first_tensor(images: ImageSet) -> Tensor | None:
 def searched_folder(source: Any, images: ImageSet) -> Path | None:
     """The folder in which the images were found. What a table leaves out was removed, whatever its folder holds."""
     sources = source if isinstance(source, list | tuple) else [source]
-    is_table = any(isinstance(one, str | os.PathLike) and not Path(one).expanduser().is_dir() for one in sources)
+    is_table = hasattr(source, "columns") or any(
+        isinstance(one, str | os.PathLike) and not Path(one).expanduser().is_dir() for one in sources
+    )
     return None if is_table else images.root
 
 
@@ -105,11 +113,11 @@ def index(
     device: str | torch.device = "auto",
     ray: str | None = None,
     seed: int = 0,
-    **options: Unpack[ModelOptions],
+    **options: Unpack[ModelAndTableOptions],
 ) -> Gallery:
     """Index the images, or bring the gallery at `out` up to date with them. See docs/reference.md."""
     # On a cluster, `device` is the workers'. This machine only groups the channels.
-    found, place = read_images(images), pick_device(device if ray is None else "auto")
+    found, place = read_images(images, **take_table_options(options)), pick_device(device if ray is None else "auto")
     labels = found.labels()
     check_two_classes(labels)
     folder = None if out is None else Path(out).expanduser()
@@ -131,7 +139,9 @@ def index(
     batch_size = HalvingBatches(default_batch_size(place) if batch_size is None else batch_size).size
 
     hook_at = relevance == "gradient" and (layer or True)
-    classifier = load_classifier(model, options, example=first_tensor(found), hook_at=hook_at)
+    words = sorted({name for label in labels for name in names_in(label) if isinstance(name, str)})
+    classifier = load_classifier(model, options, example=first_tensor(found), hook_at=hook_at, labels=words)
+    classifier = classifier.for_labels(labels)
     if first_tensor(found) is None:
         preprocessing = with_depth(classifier.preprocessing, found, classifier.preprocessing.bits or bits)
         classifier = replace(classifier, preprocessing=preprocessing)
@@ -143,13 +153,12 @@ def index(
         )
     is_settled = bool(class_map) or options.get("classes") is not None
     classifier = named_by_labels(classifier, attribution.split, found, labels, is_settled=is_settled)
-    find = classifier.class_index(class_map).find
-    outputs = {label: find(label) for label in dict.fromkeys(labels)}
+    targets = classifier.targets(labels, class_map)
     chosen = attribution.split.layer
     if chosen.channels > MOST_CHANNELS:
         raise RatherthanError(f"{chosen.name!r} has more than {MOST_CHANNELS:,} channels. Choose another --layer.")
     note(f"Concept layer: {chosen.name} ({chosen.channels} channels at {chosen.positions} positions).")
-    listing = list_images(found, searched_folder(images, found), outputs.__getitem__)
+    listing = list_images(found, searched_folder(images, found), targets)
 
     is_temporary = folder is None
     folder = folder or Path(tempfile.mkdtemp(prefix="ratherthan-"))

@@ -10,7 +10,7 @@ from ratherthan.errors import RatherthanError
 from ratherthan.reliance.census import census_of
 from ratherthan.reliance.measuring import PartRemoval, Removal, Remover
 from ratherthan.reliance.themes import theme_of
-from ratherthan.report.listed import GalleryImage, by_subset, gallery_images, small, small_photo, tally
+from ratherthan.report.listed import GalleryImage, by_subset, gallery_images, small_photo, tally
 from ratherthan.terminal import track
 
 _SHOTS, _PHOTOS = 3, 24
@@ -36,7 +36,7 @@ def shots(removal: Removal, places: Sequence[int]) -> dict[GalleryImage, list[st
         return {}
     store = removal.store
     return {
-        image: [small_photo(store, image.index), *(small(store.preprocessing.picture(one)) for one in inputs)]
+        image: [small_photo(store, image.index), *(small_photo(store, image.index, one) for one in inputs)]
         for image, inputs in zip(
             gallery_images(store.table, store.table.indices[places].tolist()), removal.inputs(places), strict=True
         )

@@ -15,7 +15,7 @@ from ratherthan.auditing.text import audit_text
 from ratherthan.errors import RatherthanError
 from ratherthan.files import check_output, write_atomically, write_json
 from ratherthan.report.frames import Rows, chosen_frame, embedded
-from ratherthan.terminal import printable
+from ratherthan.terminal import note, printable
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -71,6 +71,8 @@ def audit(
     *,
     out: str | os.PathLike[str] | None = None,
     pairs: Iterable[tuple[str | int, str | int]] = (),
+    label: str | int | None = None,
+    threshold: float | None = None,
     top: int = 3,
     sample: int = 64,
     seed: int = 0,
@@ -78,6 +80,10 @@ def audit(
 ) -> Audit:
     """Audit those `pairs` of classes and the `top` most confused ones. `out` gets report.html and audit.json."""
     opened, folder, asked = open_current(gallery), None if out is None else Path(out).expanduser(), list(pairs)
+    if opened.is_multi_label and label is None:
+        label = opened.weakest_label()
+        note(f"This is the audit of {opened.classes[label]!r}, which has the most mistakes. --label chooses another.")
+    opened = opened.of_label(label, threshold)
     if any(not isinstance(pair, tuple | list) or len(pair) != 2 for pair in asked):
         raise RatherthanError('Give pairs as a list of two classes each, such as [("teapot", "vase")].')
     numbers = [(opened.class_number(fact), opened.class_number(foil)) for fact, foil in asked]

@@ -12,6 +12,7 @@ from ratherthan.cli.options import (
     add_command,
     add_device,
     add_gallery,
+    add_label,
     add_only,
     add_overwrite,
     add_seed,
@@ -57,6 +58,7 @@ def register(commands: Commands) -> None:
         parser.add_argument("--json", action="store_true", help="print one JSON object")
         parser.add_argument("--fail-above", type=_share, metavar="SHARE", help=f"exit with 1 if {limit} is above this")
         add_only(parser)
+        add_label(parser)
         add_seed(parser)
 
 
@@ -71,7 +73,14 @@ def _ask(options: argparse.Namespace) -> None:
             raise RatherthanError("Give --out a file that ends in .html.")
         check_not_stored(out)
     gallery, words = open_gallery(options).only(*options.only), " ".join(options.words) if options.words else None
-    answer = gallery.ask(words, like=options.like, sample=options.sample, seed=options.seed)
+    answer = gallery.ask(
+        words,
+        like=options.like,
+        label=options.label,
+        threshold=options.threshold,
+        sample=options.sample,
+        seed=options.seed,
+    )
     print(json.dumps(answer.to_dict(), allow_nan=False) if options.json else answer)
     if out:
         write_atomically(out, answer.to_html().encode())
@@ -81,7 +90,9 @@ def _ask(options: argparse.Namespace) -> None:
 
 def _compare(options: argparse.Namespace) -> None:
     old, new = (ratherthan.load(folder, device=options.device) for folder in (options.old, options.new))
-    settings = {name: getattr(options, name) for name in ("out", "explain", "sample", "seed", "overwrite")}
+    settings = {
+        name: getattr(options, name) for name in ("out", "explain", "label", "threshold", "sample", "seed", "overwrite")
+    }
     comparison = ratherthan.compare(old.only(*options.only), new, **settings)
     print(json.dumps(comparison.to_dict(), allow_nan=False) if options.json else comparison)
     _check(comparison.failure, options.fail_above)

@@ -7,11 +7,14 @@ from ratherthan.cli.options import (
     Commands,
     add_command,
     add_gallery,
+    add_label,
     add_map,
     add_only,
     add_overwrite,
     add_seed,
+    add_table_options,
     open_gallery,
+    table_options,
 )
 
 
@@ -31,6 +34,7 @@ def register(commands: Commands) -> None:
         "--sample", type=int, default=64, metavar="N", help="images to edit for a pair, and mistakes (default: 64)"
     )
     add_only(audit)
+    add_label(audit)
 
     suppress = add_command(commands, "suppress", _suppress, "Train a new model that does without some concepts.")
     suppress.add_argument("images", metavar="IMAGES", help="the training images; a test or val split is held out")
@@ -51,22 +55,31 @@ def register(commands: Commands) -> None:
         help="train the features too (default: as far as is quick)",
     )
     suppress.add_argument("--epochs", type=int, default=20, help="at most so many (default: 20)")
+    suppress.add_argument("--label", metavar="NAME", help="for a multi-label model: the label to compare")
     add_map(suppress)
+    add_table_options(suppress)
     for parser in (audit, suppress):
         add_overwrite(parser)
         add_seed(parser)
 
 
 def _audit(options: argparse.Namespace) -> None:
-    settings = {name: getattr(options, name) for name in ("out", "top", "sample", "seed", "overwrite")}
+    settings = {
+        name: getattr(options, name) for name in ("out", "label", "threshold", "top", "sample", "seed", "overwrite")
+    }
     print(ratherthan.audit(open_gallery(options).only(*options.only), pairs=options.pair or (), **settings))
 
 
 def _suppress(options: argparse.Namespace) -> None:
-    names = ("out", "fingerprint", "all_layers", "epochs", "seed", "overwrite")
+    names = ("out", "label", "fingerprint", "all_layers", "epochs", "seed", "overwrite")
     settings = {name: getattr(options, name) for name in names}
     print(
         ratherthan.suppress(
-            open_gallery(options), options.images, options.concept, class_map=dict(options.map), **settings
+            open_gallery(options),
+            options.images,
+            options.concept,
+            class_map=dict(options.map),
+            **settings,
+            **table_options(options),
         )
     )

@@ -4,7 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
-from ratherthan.cli.options import Commands, add_command, add_gallery, open_gallery
+from ratherthan.cli.options import Commands, add_command, add_gallery, add_label, open_gallery
 from ratherthan.errors import RatherthanError
 from ratherthan.files import check_not_stored
 from ratherthan.terminal import note, printable
@@ -14,6 +14,7 @@ def register(commands: Commands) -> None:
     parser = add_command(commands, "explain", _explain, "Say why the model chose its class rather than another.")
     parser.add_argument("images", nargs="+", metavar="IMAGE", help="image files")
     add_gallery(parser)
+    add_label(parser)
     parser.add_argument(
         "--rather-than", metavar="CLASS", help="default: the true class of a mistake, else the runner-up"
     )
@@ -68,6 +69,8 @@ def _explain(options: argparse.Namespace) -> None:
         range=options.range,
         near_miss=options.near_miss,
         concepts=options.concepts,
+        label=options.label,
+        threshold=options.threshold,
         views=options.views,
         max_concepts=options.max_concepts,
     )

@@ -46,6 +46,33 @@ def add_only(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--only", nargs="+", action="extend", default=[], metavar="SUBSET", help=help)
 
 
+def add_label(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--label", metavar="NAME", help="for a multi-label model: the label in question")
+    parser.add_argument(
+        "--threshold", type=float, metavar="P", help="the probability from which it counts (default: 0.5)"
+    )
+
+
+def add_table_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("for a table")
+    group.add_argument("--paths", metavar="COLUMN", help='the column of paths, or a pattern such as "leaf/{id}.jpg"')
+    group.add_argument(
+        "--labels", nargs="+", metavar="COLUMN", help="the column of classes, or one of 0 and 1 for each label"
+    )
+    group.add_argument(
+        "--codes", nargs="+", action="extend", type=_mapping, metavar="CODE=CLASS", help="name the classes' codes"
+    )
+    group.add_argument(
+        "--multi-label", action=argparse.BooleanOptionalAction, help="whether a cell may list several labels"
+    )
+
+
+def table_options(options: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(options, name) for name in ("paths", "labels", "multi_label")} | {
+        "codes": dict(options.codes or ())
+    }
+
+
 def open_gallery(options: argparse.Namespace) -> "Gallery":
     from ratherthan.api.gallery import load
 

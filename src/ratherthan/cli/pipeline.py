@@ -14,8 +14,10 @@ from ratherthan.cli.options import (
     add_model_options,
     add_overwrite,
     add_seed,
+    add_table_options,
     model_options,
     open_gallery,
+    table_options,
 )
 from ratherthan.terminal import printable
 
@@ -63,6 +65,13 @@ def register(commands: Commands) -> None:
         parser.add_argument("--no-evaluate", action="store_true", help="leave out the paper's study")
     for parser in (run, finetune):
         parser.add_argument("--all-layers", action="store_true", help="train the features too")
+        parser.add_argument(
+            "--crop", action="store_true", help="crop as the model's library does (default: whole photos)"
+        )
+    for parser in (run, finetune, index):
+        add_table_options(parser)
+    for parser in (index, layers):
+        parser.add_argument("--prompt", metavar="TEXT", help='for CLIP or SigLIP (default: "a photo of a {}")')
     for parser in (demo, run, index):
         parser.add_argument("--layer", metavar="NAME", help="the concept layer (default: chosen for you)")
         parser.add_argument("--relevance", choices=("lrp", "gradient"), help="default: lrp")
@@ -117,7 +126,14 @@ def _demo(options: argparse.Namespace) -> None:
 
 def _run(options: argparse.Namespace) -> None:
     _print_run(
-        ratherthan.run(options.data, all_layers=options.all_layers, **_running(options), **model_options(options))
+        ratherthan.run(
+            options.data,
+            all_layers=options.all_layers,
+            crop=options.crop,
+            **_running(options),
+            **model_options(options),
+            **table_options(options),
+        )
     )
 
 
@@ -125,6 +141,8 @@ def _finetune(options: argparse.Namespace) -> None:
     settings = {
         "all_layers": options.all_layers,
         "epochs": options.epochs,
+        "crop": options.crop,
+        **table_options(options),
         **_shared(options),
         **model_options(options),
     }
@@ -141,6 +159,8 @@ def _index(options: argparse.Namespace) -> None:
         regroup=options.regroup,
         batch_size=options.batch_size,
         ray=options.ray,
+        prompt=options.prompt,
+        **table_options(options),
         **_indexing(options),
         **model_options(options),
     )
@@ -155,7 +175,7 @@ def _upgrade(options: argparse.Namespace) -> None:
 
 
 def _layers(options: argparse.Namespace) -> None:
-    layers = ratherthan.layers(options.model, **model_options(options))
+    layers = ratherthan.layers(options.model, prompt=options.prompt, **model_options(options))
     width = max(len(layer.name) for layer in layers) + 2
     print(f"{'layer':{width}}channels  positions")
     for layer in layers:

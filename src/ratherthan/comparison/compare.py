@@ -139,6 +139,8 @@ def compare(
     *,
     out: str | os.PathLike[str] | None = None,
     explain: Iterable[int | str] = (),
+    label: str | None = None,
+    threshold: float | None = None,
     sample: int = 12,
     seed: int = 0,
     overwrite: bool = False,
@@ -148,6 +150,7 @@ def compare(
     `explain` names images to explain with both models: by path, by their old index, or all "fixed" or "broken".
     """
     before, after, folder = open_current(old), open_current(new), None if out is None else Path(out).expanduser()
+    before, after = (one.of_label(label, threshold) for one in (before, after))
     if sample < 1:
         raise RatherthanError("Give --sample a number of 1 or more.")
     if folder is not None:

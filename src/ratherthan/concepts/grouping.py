@@ -45,7 +45,10 @@ def group_count(classes: int, channels: int) -> int:
 def _sample(store: Store, indices: list[int], seed: int) -> _Sample:
     split, random = store.split, torch.Generator().manual_seed(seed)
     on_image = math.prod(split.layer.grid(store.preprocessing.size))
-    held = torch.from_numpy(np.unique(store.table.labels)).long()
+    outputs = (
+        range(len(store.manifest.classes)) if store.manifest.multi_label else np.unique(store.table.labels).tolist()
+    )
+    held = torch.tensor(outputs)
     mean = store.table.activations(indices[:: max(1, len(indices) // 64)]).mean(0).to(store.device)
     responses, slopes, effects = [], [], []
     with progress("Grouping channels", len(indices)) as advance:

@@ -1,8 +1,7 @@
 """An open gallery: its images and model, and its concepts with their names."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
-from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +16,7 @@ from ratherthan.concepts.names import Concept, NameFile
 from ratherthan.concepts.parts.basis import Parts
 from ratherthan.errors import Outdated, RatherthanError
 from ratherthan.store.gallery import Store
-from ratherthan.store.search import NearMissSearch
+from ratherthan.store.table import Table
 
 # How the naming model sees the concepts.
 EMBEDDINGS = "embeddings.safetensors"
@@ -48,15 +47,11 @@ class OpenGallery(Store):
         self.fingerprint = fingerprint
         return groups
 
-    def only(self, subsets: Sequence[str]) -> Self:
-        """The same model and concepts, with the images of those folders or splits."""
-        part = copy(self)
-        part.table, part._channel_sets = self.table.only(subsets), {}
-        part.search = NearMissSearch(part.table)
-        vars(part).pop("parts", None)
-        # A temporary gallery's folder lasts as long as the whole one does.
-        vars(part)["_whole"] = self
-        return part
+    def _view(self, table: Table) -> Self:
+        view = super()._view(table)
+        view._channel_sets = {}
+        vars(view).pop("parts", None)
+        return view
 
     def check_current(self) -> None:
         """Refuse to act on ids that now stand for other concepts."""

@@ -19,7 +19,7 @@ from ratherthan.data.views import DEFAULT_VIEWS, VIEWS, check_views
 from ratherthan.errors import RatherthanError
 from ratherthan.store.gallery import Store
 from ratherthan.store.pairs import Pair, make_pair
-from ratherthan.store.queries import Query, run_queries
+from ratherthan.store.queries import Query, ReadImage, run_queries
 
 MOST_GROUPS = 16
 _MOST_UNVERIFIED = 5
@@ -104,7 +104,7 @@ def _by_edits(store: OpenGallery, pair: Pair, settings: Settings) -> Answer | No
 
 def _by_groups_instead(store: OpenGallery, pair: Pair, settings: Settings) -> Answer:
     """For evidence that has no place, such as a colour cast or blur."""
-    (query,) = run_queries(store, [pair.query.pixels], [pair.query.name], settings.views)
+    (query,) = run_queries(store, [ReadImage(pair.query.pixels, pair.query.name, pair.query.original)], settings.views)
     answer = explain_pair(store, replace(pair, query=query), replace(settings, concepts="groups"))
     if pair.donor is None:
         return answer

@@ -13,6 +13,7 @@ from typing import IO
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageFile
 
+from ratherthan.data.dicom import MAGIC, MAGIC_AT, UnusableDicom, read_dicom
 from ratherthan.data.pillow_limit import pillow_allowing
 from ratherthan.errors import RatherthanError
 
@@ -21,7 +22,7 @@ MAX_BYTES = 2 * 1024**3  # Room for that many pixels in an uncompressed 16-bit T
 
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".avif"}
-    | {".heic", ".heif", ".hif", ".tif", ".tiff", ".bmp", ".gif"}
+    | {".heic", ".heif", ".hif", ".tif", ".tiff", ".bmp", ".gif", ".dcm", ".dicom"}
 )
 
 _PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF")
@@ -158,10 +159,16 @@ def _check_pixels(image: Image.Image, name: str) -> None:
         )
 
 
-def _read_header(stream: IO[bytes], name: str) -> ImageFile.ImageFile:
+def _read_header(stream: IO[bytes], name: str) -> Image.Image:
     """Like `Image.open`, but with our pixel limit, and without registering the HEIF reader for the whole process."""
-    prefix = stream.read(32)
+    prefix = stream.read(MAGIC_AT + len(MAGIC))
     stream.seek(0)
+    # Before the others, since a DICOM file may begin as a TIFF.
+    if prefix[MAGIC_AT:] == MAGIC:
+        try:
+            return read_dicom(stream, MAX_PIXELS)
+        except UnusableDicom as error:
+            raise UnreadableImage(f"{name!r} is a DICOM file that {error}.") from None
     for reader in _readers(prefix):
         try:
             with pillow_allowing(MAX_PIXELS):
@@ -170,7 +177,8 @@ def _read_header(stream: IO[bytes], name: str) -> ImageFile.ImageFile:
             # AVIF and HEIF share a signature, so the next reader may yet succeed.
             stream.seek(0)
     raise UnreadableImage(
-        f"{name!r} is not a whole JPEG, PNG, WebP, AVIF, HEIC, TIFF, BMP or GIF image. Export it as one of these."
+        f"{name!r} is not a whole JPEG, PNG, WebP, AVIF, HEIC, TIFF, BMP, GIF or DICOM image. "
+        "Export it as one of these."
     )
 
 

@@ -4,10 +4,34 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
+from typing import Self
 
 from ratherthan.errors import RatherthanError, choices
 
 MAP_HINT = "--map LABEL=CLASS maps a label by hand."
+
+
+class LabelSet(str):
+    """All the labels of one image of a multi-label set. As text, it tells one combination from another."""
+
+    names: tuple[str, ...]
+
+    def __new__(cls, names: Iterable[str]) -> Self:
+        ordered = tuple(sorted({*map(_nfc, names)}))
+        labels = super().__new__(cls, " + ".join(ordered) or "none")
+        labels.names = ordered
+        return labels
+
+    def __getnewargs__(self) -> tuple[tuple[str, ...]]:  # type: ignore[override]
+        return (self.names,)
+
+
+def names_in(label: str | int) -> tuple[str | int, ...]:
+    return label.names if isinstance(label, LabelSet) else (label,)
+
+
+def absence_of(label: str) -> str:
+    return f"no {label}"
 
 
 class ClassIndex:

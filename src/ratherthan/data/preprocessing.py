@@ -83,7 +83,9 @@ class Preprocessing:
     def pixels(self, image: ImageLike) -> Tensor:
         return self.read(image, keep_whole=False)[0]
 
-    def read(self, image: ImageLike, *, keep_whole: bool = True) -> tuple[Tensor, Original | None]:
+    def read(
+        self, image: ImageLike, *, keep_whole: bool = True, name: str | None = None
+    ) -> tuple[Tensor, Original | None]:
         """The pixels, and what they were made from, unless they came ready."""
         if isinstance(image, Tensor) and image.is_floating_point():
             return self._checked(image), None
@@ -96,7 +98,7 @@ class Preprocessing:
             if image.dtype != torch.uint8 or image.ndim != 3 or len(image) > 4:
                 raise RatherthanError("Give an image tensor as float or uint8, with the shape (C, H, W).")
             image = Image.fromarray(image.permute(1, 2, 0).squeeze(2).cpu().numpy())
-        opened, size = open_with_size(image, at_least=max(self.resize, *self.size), bits=self.bits)
+        opened, size = open_with_size(image, at_least=max(self.resize, *self.size), bits=self.bits, name=name)
         fitted, whole = self._fitted(opened), None
         array = np.array(fitted if len(self.mean) == 3 else fitted.convert("L"))
         if keep_whole and min(self.view(size)) < 0.99:

@@ -11,27 +11,21 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import permutations
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 from PIL import Image
 
 from ratherthan.data.decode import IMAGE_SUFFIXES, UnreadableImage
 from ratherthan.data.folders import LabelledFile, find_images
-from ratherthan.data.labels import loosen
+from ratherthan.data.image_tables import IMAGE_COLUMNS, TableOptions, display_path, listed_files
+from ratherthan.data.labels import LabelSet, loosen, names_in
 from ratherthan.data.splits import is_split, split_named
-from ratherthan.data.tables import Row, read_table
 from ratherthan.errors import RatherthanError
 from ratherthan.terminal import note
 
 if TYPE_CHECKING:
     import torch
-
-IMAGE_COLUMNS = {
-    "path": ("file path", "image path", "img path", "file name", "file", "image", "img", "image name"),
-    "label": ("class", "class name", "label name", "labels", "category", "target"),
-    "split": ("set", "subset", "partition"),
-}
 
 
 @dataclass(frozen=True)
@@ -92,28 +86,31 @@ class ImageSet:
         )
 
 
-def read_images(source: Any) -> ImageSet:
+def read_images(source: Any, **table: Unpack[TableOptions]) -> ImageSet:
     """A folder, a table, a list of those, an ImageFolder, a Hugging Face dataset, or a sequence of (image, label)."""
-    images = _recognise(source)
+    images = _recognise(source, table)
     if len(images) == 0:
         raise RatherthanError("There are no images. Give at least one labelled image.")
     return images
 
 
-def _recognise(source: Any) -> ImageSet:
-    if isinstance(source, ImageSet):
-        return source
+def _recognise(source: Any, table: TableOptions) -> ImageSet:
+    if _is_a(source, "pandas", "DataFrame"):
+        return _of_files(Path.cwd(), listed_files(source, Path.cwd(), table))
     if isinstance(source, str | os.PathLike):
         try:
-            return _from_path(Path(source).expanduser())
+            return _from_path(Path(source).expanduser(), table)
         except OSError as error:
             raise RatherthanError(
                 f"{source} cannot be read ({error.strerror}). Check its path and permissions."
             ) from error
     if isinstance(source, list | tuple) and source and all(isinstance(one, str | os.PathLike) for one in source):
-        return _from_several(source) if len(source) > 1 else _recognise(source[0])
+        return _from_several(source, table) if len(source) > 1 else _recognise(source[0], table)
+    _check_no_options(table)
+    if isinstance(source, ImageSet):
+        return source
     if _is_a(source, "torch.utils.data", "Subset") and _is_plain_subset(source):
-        return _recognise(source.dataset).subset(source.indices)
+        return _recognise(source.dataset, {}).subset(source.indices)
     if _is_a(source, "torchvision.datasets", "DatasetFolder"):
         return _from_image_folder(source)
     if _is_a(source, "datasets", "Dataset"):
@@ -126,6 +123,13 @@ def _recognise(source: Any) -> ImageSet:
             "Give a folder, a table, or a list or Dataset of (image, label)."
         )
     return ImageSet(partial(_pair_sample, source), range(len(source)))
+
+
+def _check_no_options(table: TableOptions) -> None:
+    if table:
+        raise RatherthanError(
+            f"--{min(table).replace('_', '-')} is for tables, and these images are in none. Leave it out."
+        )
 
 
 def _is_a(value: object, module: str, name: str) -> bool:
@@ -145,8 +149,9 @@ def _group_splits(splits: Iterable[str | None]) -> dict[str, list[int]]:
     return {split: groups[split] for split in ("train", "val", "test") if split in groups}
 
 
-def _from_path(path: Path) -> ImageSet:
+def _from_path(path: Path, table: TableOptions) -> ImageSet:
     if path.is_dir():
+        _check_no_options(table)
         root, files = path.resolve(), find_images(path)
     elif not path.exists():
         raise RatherthanError(f"{path} does not exist. Give a folder of images, or a table that lists them.")
@@ -155,12 +160,12 @@ def _from_path(path: Path) -> ImageSet:
     elif path.suffix.lower() in (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar"):
         raise RatherthanError(f"{path} is an archive. Unpack it first.")
     else:
-        root, files = path.parent.resolve(), _listed_files(path)
+        root, files = path.parent.resolve(), listed_files(path, path.parent.resolve(), table)
     return _of_files(root, files)
 
 
 def _of_files(root: Path, files: Sequence[LabelledFile]) -> ImageSet:
-    _note_spellings(file.label for file in files)
+    _note_spellings(str(name) for file in files for name in names_in(file.label))
     return ImageSet(
         partial(_file_sample, root, files),
         range(len(files)),
@@ -170,19 +175,20 @@ def _of_files(root: Path, files: Sequence[LabelledFile]) -> ImageSet:
     )
 
 
-def _from_several(sources: Sequence[str | os.PathLike[str]]) -> ImageSet:
+def _from_several(sources: Sequence[str | os.PathLike[str]], table: TableOptions) -> ImageSet:
     """Paths start at the folder that holds them all, so each source keeps its own name."""
     places = [Path(source).expanduser().resolve() for source in sources]
     for one, other in permutations(places, 2):
         if one.is_relative_to(other):
             raise RatherthanError(f"{one} is in {other}, so its images would count twice. Give only one of them.")
-    parts, root = [*map(read_images, sources)], Path(os.path.commonpath(places))
+    parts, root = [read_images(source, **table) for source in sources], Path(os.path.commonpath(places))
     files, folders = list[LabelledFile](), list[str]()
     for place, part in zip(places, parts, strict=True):
         name = (place if place.is_dir() else place.with_suffix("")).relative_to(root).as_posix()
         for sample, split in zip(part, part.subsets(), strict=True):
             assert isinstance(sample.image, Path)
-            files.append(LabelledFile(_display_path(sample.image, root), str(sample.label), split))
+            assert isinstance(sample.label, str)
+            files.append(LabelledFile(display_path(sample.image, root), sample.label, split))
         folders += [name] * len(part)
     return replace(_of_files(root, files), _folders=folders)
 
@@ -198,37 +204,6 @@ def _note_spellings(labels: Iterable[str]) -> None:
 def _file_sample(root: Path, files: Sequence[LabelledFile], position: int) -> Sample:
     file = files[position]
     return Sample(root / file.path, file.label, file.path)
-
-
-def _listed_files(table: Path) -> list[LabelledFile]:
-    """A table's images, in its own order, so that a position leads back to a row."""
-    rows = read_table(table, IMAGE_COLUMNS, optional=("split",))
-    if not rows:
-        raise RatherthanError(f"{table} lists no images. Add a row with a path and a label for each.")
-    root = table.parent.resolve()
-    has_splits = any(row["split"] for row in rows)
-    files = [_listed_file(table, root, row, has_splits) for row in rows]
-    if not any((root / file.path).exists() for file in files):
-        raise RatherthanError(
-            f"None of the images in {table} exists, such as {str(root / files[0].path)!r}. "
-            "Write their paths relative to the table."
-        )
-    return files
-
-
-def _listed_file(table: Path, root: Path, row: Row, has_splits: bool) -> LabelledFile:
-    for column in ("path", "label"):
-        if not row[column]:
-            raise RatherthanError(f"{table}, line {row.line}: the {column} is blank. Fill it in or remove the row.")
-    split = split_named(row["split"])
-    if has_splits and split is None:
-        raise RatherthanError(f"{table}, line {row.line}: {row['split']!r} is no split. Write train, val or test.")
-    path = _display_path(Path(row["path"].replace("\\", "/")), root)
-    return LabelledFile(path, unicodedata.normalize("NFC", row["label"]), split)
-
-
-def _display_path(path: Path, root: Path) -> str:
-    return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
 
 
 def _from_image_folder(dataset: Any) -> ImageSet:
@@ -252,7 +227,7 @@ def _from_image_folder(dataset: Any) -> ImageSet:
 
 def _image_folder_sample(dataset: Any, labels: Sequence[str | int], files_from: Path | None, position: int) -> Sample:
     file = Path(dataset.samples[position][0])
-    path = _display_path(file, Path(dataset.root))
+    path = display_path(file, Path(dataset.root))
     if files_from is not None:
         return Sample(files_from / file, labels[position], path)
     try:
@@ -342,6 +317,8 @@ def _image(value: Any, position: int) -> Path | bytes | Image.Image | torch.Tens
 
 
 def _label(value: Any, position: int) -> str | int:
+    if isinstance(value, list | tuple | set) and all(isinstance(name, str) for name in value):
+        return LabelSet(value)
     if isinstance(value, str):
         return unicodedata.normalize("NFC", str(value))
     try:
@@ -349,5 +326,6 @@ def _label(value: Any, position: int) -> str | int:
     except TypeError:
         shown = " ".join(repr(value).split())[:60]
         raise RatherthanError(
-            f"The label of image {position} is {shown}. Give a class name, or an output number as an integer."
+            f"The label of image {position} is {shown}. "
+            "Give a class name, a list of them, or an output number as an integer."
         ) from None

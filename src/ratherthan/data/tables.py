@@ -9,9 +9,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from ratherthan.errors import RatherthanError
 
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+# What a message calls one.
+FRAME = "The DataFrame"
 PARQUET_SUFFIXES = (".parquet", ".pq")
 
 _DELIMITERS = ",;\t|"
@@ -35,22 +41,28 @@ class Row:
 
 
 def read_table(
-    path: str | os.PathLike[str], columns: Mapping[str, Sequence[str]], *, optional: Collection[str] = ()
+    source: "str | os.PathLike[str] | DataFrame",
+    columns: Mapping[str, Sequence[str]],
+    *,
+    optional: Collection[str] = (),
+    remedy: str = "",
 ) -> list[Row]:
-    """The rows under the header of a CSV, TSV or Parquet file, without padding or blank rows.
+    """The rows under the header of a CSV, TSV or Parquet file or a DataFrame, without padding or blank rows.
 
     `columns` maps each canonical name to its other accepted spellings, best first. An `optional`
-    column that the file lacks reads as blank cells.
+    column that the file lacks reads as blank cells. `remedy` is for a column that is missing.
     """
-    path = Path(path)
     spellings = {name: [_header_key(s) for s in (name, *others)] for name, others in columns.items()}
     required = [name for name in columns if name not in optional]
-    if path.suffix.lower() in PARQUET_SUFFIXES:
+    path = Path(source if isinstance(source, str | os.PathLike) else FRAME)
+    if not isinstance(source, str | os.PathLike):
+        records = _frame_records(source)
+    elif path.suffix.lower() in PARQUET_SUFFIXES:
         records = _parquet_records(path, {key for keys in spellings.values() for key in keys})
     else:
         text = _read_text(path)
         records = _text_records(path, text, _delimiter(text, spellings))
-    header = _find_header(path, records, spellings, required)
+    header = _find_header(path, records, spellings, required, remedy)
     places = _places(header, spellings)
     keys = [_header_key(cell) for cell in header]
     for place in places.values():
@@ -142,14 +154,32 @@ def _parquet_records(path: Path, wanted: Collection[str]) -> Iterator[_Record]:
     except pyarrow.ArrowException:
         raise RatherthanError(f"{path} is not a whole Parquet file. Export it again.") from None
     for field in table.schema:
-        if pyarrow.types.is_nested(field.type) or pyarrow.types.is_binary(field.type):
+        kind = field.type.value_type if pyarrow.types.is_list(field.type) else field.type
+        if pyarrow.types.is_nested(kind) or pyarrow.types.is_binary(kind):
             raise RatherthanError(
                 f"Column {field.name!r} of {path} holds neither text nor numbers. "
                 "If it holds images, load it with datasets.load_dataset and pass that from Python."
             )
     yield 0, header
     for line, cells in enumerate(zip(*(column.to_pylist() for column in table.columns), strict=True), 1):
-        yield line, ["" if cell is None else str(cell).strip() for cell in cells]
+        yield line, [*map(_cell, cells)]
+
+
+def _cell(value: Any) -> str:
+    """As a spreadsheet shows it. A column of whole numbers with gaps comes as floats."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list | tuple | set):
+        return str([*map(_cell, value)])
+    return (
+        "" if value is None else str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+    )
+
+
+def _frame_records(frame: "DataFrame") -> Iterator[_Record]:
+    frame = frame.reset_index() if frame.index.name and frame.index.name not in frame.columns else frame
+    yield 0, [*map(_cell, frame.columns)]
+    for line, cells in enumerate(frame.astype(object).where(frame.notna(), None).itertuples(index=False, name=None), 1):
+        yield line, [*map(_cell, cells)]
 
 
 def _delimiter(text: str, spellings: Mapping[str, Sequence[str]]) -> str:
@@ -174,17 +204,19 @@ def _places(cells: Sequence[str], spellings: Mapping[str, Sequence[str]]) -> dic
 
 
 def _find_header(
-    path: Path, records: Iterator[_Record], spellings: Mapping[str, Sequence[str]], required: Sequence[str]
+    path: Path, records: Iterator[_Record], spellings: Mapping[str, Sequence[str]], required: Sequence[str], remedy: str
 ) -> list[str]:
     """Consumes the records up to the header, and with them any title above it."""
-    missing = list(required)
+    missing, widest = list(required), list[str]()
     for _, cells in islice(records, _HEADER_WITHIN):
         places = _places(cells, spellings)
         lacking = [name for name in required if name not in places]
         if places and not lacking:
             return cells
+        widest = max(widest, [*filter(None, cells)], key=len)
         missing = min(missing, lacking, key=len)
+    seen = f" Its first row has: {', '.join(widest[:12])[:200]}." if remedy and widest else ""
     raise RatherthanError(
-        f"{path} has no column named {' or '.join(map(repr, missing))}. "
-        f"Start it with a header such as: {','.join(required)}"
+        f"{path} has no column named {' or '.join(map(repr, missing))}.{seen} "
+        f"{remedy or 'Start it with a header such as: ' + ','.join(required)}"
     )

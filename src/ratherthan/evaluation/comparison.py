@@ -74,7 +74,7 @@ def compare(
     """`conditions` names the trial's copies. The verified search is repeated on the first `explained_anew`."""
     classes = store.manifest.classes
     (donor,) = stored_queries(store, [trial.near_miss])
-    (query,) = run_queries(store, store.table.pixels([trial.index]), [None], views)
+    (query,) = run_queries(store, [stored_image(store, trial.index)], views)
     decision = TopClass(population.fact, population.foil)
     pair = Pair(replace(query, relevance=trial.relevance), decision, None, donor)
     contrasts = {method: explain_pair(store, pair, Settings(method, concepts="groups")).contrast for method in METHODS}
@@ -90,7 +90,7 @@ def compare(
             return frozenset(found.contains + found.lacks)
         if place >= explained_anew or predictions[place] != pair.fact:
             return None
-        (copy,) = run_queries(store, [trial.copies.inputs[place]], [None], views)
+        (copy,) = run_queries(store, [ReadImage(trial.copies.inputs[place])], views)
         return Explained.of(
             explain_pair(store, replace(pair, query=copy), Settings(method, concepts="groups")).contrast
         ).concepts

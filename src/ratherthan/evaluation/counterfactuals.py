@@ -46,7 +46,7 @@ def edit_query(
 ) -> Edited:
     """The trial's first copies are those of the `alterations`. The edited photo gets the same noise as they did."""
     (donor,) = stored_queries(store, [trial.near_miss])
-    (query,) = run_queries(store, store.table.pixels([trial.index]), [None])
+    (query,) = run_queries(store, [stored_image(store, trial.index)])
     answer = explain_pair(store, Pair(query, decision, None, donor), Settings(concepts="parts", views=views))
     contrast, editor = answer.contrast, answer.intervention
     if contrast.proof != "photo":

@@ -107,6 +107,10 @@ def evaluate(
             raise RatherthanError("The study needs an alteration. Give one, or leave --alterations out.")
         steps = parse_sweep(not paper_only if sweep is None else sweep)
         gallery = gallery if isinstance(gallery, Gallery) else load(gallery)
+        if gallery.is_multi_label or gallery.store.table.label:
+            raise RatherthanError(
+                "The paper's study is of one choice among classes, and this gallery is multi-label. Use `audit`."
+            )
         fact, foil = (None if name is None else gallery.class_number(name) for name in (fact, foil))
         population = choose_population(gallery.store, fact, foil, queries, seed)
         plan = Plan(population, chosen, steps, paper_only, views, seed)

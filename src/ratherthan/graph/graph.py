@@ -64,13 +64,17 @@ class Node:
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """Nodes in running order. `layers` gives the node that holds each named module's output."""
+    """Nodes in running order. `layers` gives the node that holds each named module's output.
+
+    Each of the logits of a `multi_label` model says yes or no by itself.
+    """
 
     nodes: tuple[Node, ...]
     weights: Mapping[str, Tensor]
     outputs: tuple[str, ...]
     inputs: tuple[str, ...] = (INPUT,)
     layers: Mapping[str, str] = field(default_factory=dict)
+    multi_label: bool = False
 
     @cached_property
     def by_name(self) -> dict[str, Node]:

@@ -13,6 +13,8 @@ GETITEM = "getitem"
 JOINT = "joint"
 # The node that turns a mean of probabilities back into logits.
 UNSQUASHED = "unsquashed"
+# The node that turns one logit into the scores of two classes.
+TWO_CLASSES = "two_classes"
 
 # Functions of one value at a time that squash it into a bounded range.
 GATES = frozenset({"sigmoid", "hardsigmoid", "tanh", "erf"})

@@ -15,6 +15,7 @@ from ratherthan.graph.fast.forward import Forward
 from ratherthan.graph.folding import fold
 from ratherthan.graph.graph import INPUT, Batch, Graph
 from ratherthan.graph.layers import Layer, default_layer, embedding_layer, find_layer
+from ratherthan.graph.one_label import OneLabel
 from ratherthan.graph.operators import ACTIVATIONS, JOINT, MAX_POOLS, MEAN_POOLS, RECTIFIERS
 
 
@@ -63,6 +64,14 @@ class Split:
         other = object.__new__(Split)
         other.graph, other.embedding, other.device, other.part_layer = self.graph, self.embedding, self.device, None
         other._cut(self.part_layer)
+        return other
+
+    def of_label(self, label: OneLabel) -> "Split":
+        """The same model, with the same weights in memory, deciding that one label."""
+        other = object.__new__(Split)
+        other.graph, other.embedding, other.device = label.graph(self.graph, self.device), self.embedding, self.device
+        other.part_layer = self.part_layer
+        other._cut(self.layer)
         return other
 
     def _cut(self, layer: Layer) -> None:

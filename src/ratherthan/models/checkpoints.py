@@ -11,6 +11,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from ratherthan.errors import RatherthanError
+from ratherthan.models.formats import TRUSTED, check_weights_format
 
 # In a weight's name, this follows the key of each dict that it was nested in.
 NESTED = " > "
@@ -40,6 +41,7 @@ class _Skipped(list[Any]):
 def read_weights(path: Path) -> dict[str, Tensor]:
     if not path.is_file():
         raise RatherthanError(f"There is no weights file {path}. Check the path.")
+    check_weights_format(path)
     advice = "Save them with torch.save(model.state_dict(), path), or as safetensors."
     try:
         content = load_file(path) if path.suffix.lower() == ".safetensors" else _unpickled(path)
@@ -49,7 +51,7 @@ def read_weights(path: Path) -> dict[str, Tensor]:
     except Exception as error:
         raise RatherthanError(f"{path} is not a file of plain weights ({type(error).__name__}). {advice}") from error
     if not weights:
-        raise RatherthanError(f"{path} holds no plain weights, and a pickled model would run code. {advice}")
+        raise RatherthanError(f"{path} holds no plain weights, and a pickled model would run code. {advice} {TRUSTED}")
     return weights
 
 

@@ -2,23 +2,23 @@
 
 import hashlib
 import math
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from ratherthan.data.labels import MAP_HINT, ClassIndex
+from ratherthan.data.labels import MAP_HINT, ClassIndex, LabelSet, names_in
 from ratherthan.data.preprocessing import Preprocessing
 from ratherthan.errors import RatherthanError
 from ratherthan.files import read_json, read_versioned, replacing_folder, write_json
 from ratherthan.graph.graph import CONSTANT, Batch, Device, Graph, Ref, map_leaves
-from ratherthan.graph.operators import find_operator, make_node
+from ratherthan.graph.operators import TWO_CLASSES, find_operator, make_node
 from ratherthan.models import libraries
 
 FORMAT = 2
@@ -56,6 +56,33 @@ class Classifier:
             content.update(weight.contiguous().numpy().data if weight.numel() else b"")
         return content.hexdigest()
 
+    def targets(
+        self, labels: Sequence[str | int], mapping: Mapping[str, str] | None = None, hint: str | None = None
+    ) -> Tensor:
+        """Each image's output `(N,)`, or for a multi-label model 0 or 1 for each output, `(N, outputs)`."""
+        index, found = self.class_index(mapping), {}
+        for label in dict.fromkeys(labels):
+            found[label] = [index.find(name, hint=hint) for name in names_in(label)]
+        if not self.graph.multi_label:
+            return torch.tensor([found[label][0] for label in labels])
+        targets = torch.zeros(len(labels), len(self.classes), dtype=torch.long)
+        for row, label in zip(targets, labels, strict=True):
+            row[found[label]] = 1
+        return targets
+
+    def for_labels(self, labels: Sequence[str | int]) -> Self:
+        """As a multi-label model, if the images have several labels each."""
+        is_multi_label = self.graph.multi_label or any(isinstance(label, LabelSet) for label in labels)
+        if is_multi_label and TWO_CLASSES in self.graph.by_name:
+            raise RatherthanError(
+                "The model has one output, and the images have several labels. Give --labels one column."
+            )
+        return (
+            replace(self, graph=replace(self.graph, multi_label=True))
+            if is_multi_label != self.graph.multi_label
+            else self
+        )
+
     def class_index(self, mapping: Mapping[str, str] | None = None) -> ClassIndex:
         assumed = f"Its {len(self.classes):,} nameless outputs were taken for ImageNet's: --classes names your own. "
         return ClassIndex(self.classes, self.aliases, mapping or {}, hint=assumed * self.assumes_imagenet + MAP_HINT)
@@ -75,7 +102,9 @@ def save_classifier(classifier: Classifier, folder: Path) -> None:
         _save_tensors(constants, scratch / "constants.safetensors")
         description = {"nodes": nodes, "output": graph.outputs[0], "layers": graph.layers}
         write_json(scratch / "graph.json", description, indent=None)
-        files = libraries.folder_files(classifier.config, classifier.classes, classifier.preprocessing)
+        files = libraries.folder_files(
+            classifier.config, classifier.classes, classifier.preprocessing, multi_label=graph.multi_label
+        )
         for name, content in files.items():
             write_json(scratch / name, content)
         manifest = {
@@ -83,6 +112,7 @@ def save_classifier(classifier: Classifier, folder: Path) -> None:
             "name": classifier.name,
             "classes": classifier.classes,
             "aliases": classifier.aliases,
+            "multi_label": graph.multi_label,
             "preprocessing": asdict(classifier.preprocessing),
         }
         write_json(scratch / MANIFEST, manifest)
@@ -121,7 +151,13 @@ def read_classifier(folder: Path) -> Classifier:
     )
     return Classifier(
         name=manifest["name"],
-        graph=Graph(nodes, weights, (description["output"],), layers=description["layers"]),
+        graph=Graph(
+            nodes,
+            weights,
+            (description["output"],),
+            layers=description["layers"],
+            multi_label=manifest.get("multi_label", False),
+        ),
         classes=tuple(manifest["classes"]),
         preprocessing=Preprocessing.from_json(manifest["preprocessing"]),
         aliases=tuple(map(tuple, manifest["aliases"])),

@@ -24,6 +24,7 @@ from ratherthan.graph.graph import CONSTANT, Graph
 from ratherthan.models import libraries
 from ratherthan.models.checkpoints import read_weights
 from ratherthan.models.classifier import MANIFEST, Classifier, read_classifier
+from ratherthan.models.formats import unsupported
 from ratherthan.models.weights import TELLTALE_OUTPUTS, count_outputs, load_weights
 from ratherthan.terminal import note
 
@@ -44,6 +45,7 @@ class ModelOptions(TypedDict, total=False):
     std: ArrayLike | None
     grey: bool
     bits: int | None
+    prompt: str | None
 
 
 def load_classifier(
@@ -54,10 +56,12 @@ def load_classifier(
     outputs: int | None = None,
     hook_at: str | bool = False,
     is_snapshot: bool = False,
+    labels: Sequence[str] = (),
 ) -> Classifier:
     """`example` is one of the user's images if they come preprocessed; `outputs` asks for a new head.
 
     With `hook_at`, a model that cannot be traced is cut with a hook at that layer (True: at the default one).
+    A zero-shot model without `classes` gets the `labels`.
     The classifier shares no memory with `model`, unless that `is_snapshot`, which nothing will change.
     """
     if unknown := set(options) - ModelOptions.__optional_keys__:
@@ -66,6 +70,7 @@ def load_classifier(
     module, given = None, options.get("classes")
     has_classes = given is not None and len(given) > 0
     if not isinstance(model, nn.Module) and (Path(name) / MANIFEST).is_file():
+        _check_prompt(None, options)
         stored = read_classifier(Path(name))
         preprocessing = _preprocessing(stored.preprocessing, options, example, len(stored.preprocessing.mean))
         if preprocessing.shape != stored.preprocessing.shape or options.get("weights"):
@@ -79,7 +84,13 @@ def load_classifier(
         graph, preprocessing = _from_program(Path(name), options, example, new_head=bool(outputs))
     else:
         is_open = is_snapshot and isinstance(model, nn.Module)
-        module = cast(nn.Module, model) if is_open else open_module(model, options.get("weights"), outputs=outputs)
+        prompts = libraries.Prompts(labels if given is None or not has_classes else given, options.get("prompt"))
+        module = (
+            cast(nn.Module, model)
+            if is_open
+            else open_module(model, options.get("weights"), outputs=outputs, prompts=prompts)
+        )
+        _check_prompt(module, options)
         own = _own_preprocessing(module, options, example)
         preprocessing = _preprocessing(own, options, example, input_channels(module))
         graph = graph_of(module, preprocessing.shape, hook_at=hook_at, new_head=bool(outputs))
@@ -93,6 +104,11 @@ def load_classifier(
     shown = Path(name).name if Path(name).exists() or _FACTORY.fullmatch(name) else name
     classifier = Classifier(shown, graph, classes, preprocessing, aliases, config, assumes_imagenet=bool(assumed))
     return _named(classifier, given if has_classes else classes, aliases)
+
+
+def _check_prompt(module: nn.Module | None, options: ModelOptions) -> None:
+    if options.get("prompt") and not libraries.is_zero_shot(module):
+        raise RatherthanError("--prompt is for a CLIP or SigLIP model by name, used without training. Leave it out.")
 
 
 def graph_of(
@@ -133,7 +149,11 @@ def _named(
 
 
 def open_module(
-    model: ModelLike, weights: str | os.PathLike[str] | None = None, *, outputs: int | None = None
+    model: ModelLike,
+    weights: str | os.PathLike[str] | None = None,
+    *,
+    outputs: int | None = None,
+    prompts: libraries.Prompts | None = None,
 ) -> nn.Module:
     """A `snapshot` of the module, the factory's result or the library's model."""
     state = None if weights is None else read_weights(Path(weights))
@@ -144,15 +164,14 @@ def open_module(
     else:
         path, name = Path(model), os.fspath(model)
         if path.is_file() or (path.is_dir() and not (path / "config.json").is_file()):
-            raise RatherthanError(
-                f"{path} is not a model folder or a .pt2 file. For a file of weights, give "
-                "--model module:factory (or a model's name) with --weights."
-            )
+            raise unsupported(path)
         if not path.exists() and (name.startswith((".", "~")) or path.is_absolute() or len(path.parts) > 2):
             raise RatherthanError(f"There is no model folder {path}. Check the path.")
         if state is not None:
             outputs = count_outputs(libraries.create_model(name, outputs=TELLTALE_OUTPUTS, pretrained=False), state)
-        module = snapshot(libraries.create_model(name, outputs=outputs, pretrained=state is None), share_weights=True)
+        module = snapshot(
+            libraries.create_model(name, outputs=outputs, pretrained=state is None, prompts=prompts), share_weights=True
+        )
     if state is not None:
         load_weights(module, libraries.own_weights(module, state), Path(weights or ""))
     return module

@@ -30,14 +30,15 @@ def edited_photo(
     done = [f"{count(n, 'part')} {how}" for n, how in ((len(edits) - pasted, "erased"), (pasted, "pasted")) if n]
     detail = f"{', '.join(done)} · {share(edited_area(edits.values()))} of the photo" if edits else "no edits"
     side: Side = "contains" if prediction == view.contrast.fact else "lacks"
-    return Photo("Edited photo", class_words(prediction), side, detail, picture, margin).marked(_marks(view, edits))
+    photo = Photo("Edited photo", class_words(prediction), side, detail, picture, margin, view.photos[0].surround)
+    return photo.marked(_marks(view, edits))
 
 
 def _shots(view: ExplanationView, card: Card, edit: Edit, after: Image.Image) -> list[Shot]:
     mask, tint = edit.mask, TINTS[card.reason.side]
     box = square_round(mask)
     shots = [
-        Shot("Before", close_up(view.photos[0].picture, mask, box, tint)),
+        Shot("Before", close_up(view.query, mask, box, tint)),
         Shot("Pasted" if edit.source else "Erased", close_up(after, mask, box, tint)),
     ]
     if edit.source and edit.source_mask is not None:

@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
+from torch import Tensor
 
 from ratherthan.report.pages import data_uri
 from ratherthan.report.paths import shareable
+from ratherthan.report.surround import Surround, surrounded
 from ratherthan.store.gallery import Store
 from ratherthan.store.table import Table
 
-_SIDE = 160
+_SIDE = 192
 
 
 @dataclass(frozen=True)
@@ -68,5 +70,11 @@ def small(picture: Image.Image) -> str:
     return data_uri(picture)
 
 
-def small_photo(store: Store, index: int) -> str:
-    return small(store.preprocessing.picture(store.table.pixels([index])[0]))
+def whole_photo(store: Store, index: int, pixels: Tensor | None = None) -> Image.Image:
+    """A gallery image, or an edit of it, with the model's view outlined if that cuts some off."""
+    seen = store.preprocessing.picture(store.table.pixels([index])[0] if pixels is None else pixels)
+    return surrounded(seen, Surround.of(store.table.originals([index])[0], store.preprocessing))
+
+
+def small_photo(store: Store, index: int, pixels: Tensor | None = None) -> str:
+    return small(whole_photo(store, index, pixels))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from PIL import Image
@@ -10,6 +11,7 @@ from ratherthan.contrast.result import Side
 from ratherthan.data.outlines import outlined
 from ratherthan.report.letters import Mask, Place, letter_places
 from ratherthan.report.overlays import TINTS, enlarged
+from ratherthan.report.surround import Surround, surrounded
 
 _OUTLINES_SIDE = 420
 
@@ -33,19 +35,31 @@ class Pin(NamedTuple):
 class Photo:
     """The model calls it `name`, and `side` is "contains" if that is the fact.
 
-    `outlines` is a transparent layer, so that `picture` stays as the model saw it.
+    `outlines` is a transparent layer, so that what the model has `seen` stays as it is.
     """
 
     role: str
     name: str
     side: Side
     detail: str
-    picture: Image.Image
+    seen: Image.Image
     margin: float | None = None
+    surround: Surround | None = None
     outlines: Image.Image | None = None
     pins: Sequence[Pin] = ()
 
+    @cached_property
+    def picture(self) -> Image.Image:
+        return surrounded(self.seen, self.surround)
+
+    def _placed(self, mark: Mark) -> Mark:
+        if self.surround is None:
+            return mark
+        core = None if mark.core is None else self.surround.padded(mark.core)
+        return mark._replace(region=self.surround.padded(mark.region), core=core)
+
     def lettered(self, marks: Sequence[Mark]) -> "Photo":
+        marks = [*map(self._placed, marks)]
         named = [mark for mark in marks if mark.letter]
         targets = [mark.region if mark.core is None else mark.core for mark in named]
         places = zip(named, letter_places(targets, [mark.region for mark in marks]), strict=True)
@@ -54,7 +68,7 @@ class Photo:
     def marked(self, marks: Sequence[Mark]) -> "Photo":
         """With letters and outlines."""
         layer = enlarged(Image.new("RGBA", self.picture.size), _OUTLINES_SIDE)
-        for mark in marks:
+        for mark in map(self._placed, marks):
             layer = outlined(layer, mark.region, TINTS[mark.side])
         return replace(self.lettered(marks), outlines=layer if marks else None)
 

@@ -85,6 +85,7 @@ def _photo(canvas: Canvas, photo: Photo, x: float, y: float, side: float) -> flo
 
 
 def _three_photos(canvas: Canvas, view: ExplanationView, y: float) -> float:
+    height = 0.0
     for place, photo in enumerate(view.photos):
         x = _EDGE + place * (_THIRD + _GAP)
         canvas.text(photo.role, x, y, 12, _MUTED)
@@ -92,17 +93,17 @@ def _three_photos(canvas: Canvas, view: ExplanationView, y: float) -> float:
             right = x + max(_fitted(photo.picture, _THIRD)[0], 200)
             canvas.text(f"margin {signed(photo.margin)}", right, y, 12, _MUTED, anchor="ra")
         canvas.text(photo.name, x, y + 17, 17, _COLOURS[photo.side], bold=True, width=_THIRD)
-        height = _photo(canvas, photo, x, y + 46, _THIRD)
+        height = max(height, _photo(canvas, photo, x, y + 46, _THIRD))
     return y + height + 76 + _GAP
 
 
 def _pair(canvas: Canvas, view: ExplanationView, y: float) -> float:
-    x = float(_EDGE)
+    x, height = float(_EDGE), 0.0
     for photo in view.photos:
         indent = text_width(f"{photo.role}: ", 14)
         canvas.text(f"{photo.role}: ", x, y, 14, _INK)
         canvas.text(photo.name, x + indent, y, 14, _COLOURS[photo.side], bold=True, width=_PHOTO - indent)
-        height = _photo(canvas, photo, x, y + 26, _PHOTO)
+        height = max(height, _photo(canvas, photo, x, y + 26, _PHOTO))
         x += _PHOTO + _GAP
     height = max(height, _LOWEST_CHART) if view.contrast.near_miss else height
     _chart(canvas, view, x, y, _WIDTH - _EDGE - x, height)

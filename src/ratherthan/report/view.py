@@ -14,6 +14,7 @@ from ratherthan.contrast.wording import class_words
 from ratherthan.report.overlays import OUTLINE_AT, enlarged, smoothed, spotlight
 from ratherthan.report.paths import shareable
 from ratherthan.report.photos import Mark, Photo
+from ratherthan.report.surround import CAPTION, Surround
 from ratherthan.report.text import caveat, count, image_name, naming, proof, share
 
 _MOST_GROUPS, _MOST_CHANNELS = 16, 8
@@ -63,7 +64,7 @@ class ExplanationView:
 
     @property
     def query(self) -> Image.Image:
-        return self.photos[0].picture
+        return self.photos[0].seen
 
     @property
     def has_edits(self) -> bool:
@@ -109,7 +110,7 @@ class ExplanationView:
 
     @property
     def thumbnail(self) -> Image.Image:
-        return enlarged(self.query, 192)
+        return enlarged(self.photos[0].picture, 192)
 
     def is_from_near_miss(self, reason: Reason) -> bool:
         source, near_miss = reason.region.source if reason.region else None, self.contrast.near_miss
@@ -130,22 +131,31 @@ def _heading(contrast: Contrast, reason: Reason) -> str:
 
 
 def outline(
-    contrast: Contrast, layer_channels: int, query: Image.Image, near_miss: Image.Image | None, label: str | None
+    contrast: Contrast,
+    layer_channels: int,
+    query: Image.Image,
+    near_miss: Image.Image | None,
+    label: str | None,
+    surrounds: Sequence[Surround | None] = (None, None),
 ) -> ExplanationView:
     """The view without edits, heatmaps and examples. `label` is the query's class in the gallery, if it is there."""
     most = _MOST_GROUPS if len(contrast.channels) > len(contrast.reasons) else _MOST_CHANNELS
     drawn = zip(contrast.reasons[:most], ascii_uppercase, strict=False)
     cards = tuple(Card(reason, letter, _heading(contrast, reason)) for reason, letter in drawn)
     is_mistake = label not in (None, contrast.fact)
-    detail = " · ".join(filter(None, [f"a mistake: labelled {label}"] * is_mistake + [_tail(contrast.image)]))
+    detail = " · ".join(
+        filter(
+            None, [f"a mistake: labelled {label}"] * is_mistake + [_tail(contrast.image), CAPTION * bool(surrounds[0])]
+        )
+    )
     role, margin = ("This image", None) if contrast.edited_area is None else ("This photo", contrast.margin)
-    photos = [Photo(role, class_words(contrast.fact), "contains", detail, query, margin)]
+    photos = [Photo(role, class_words(contrast.fact), "contains", detail, query, margin, surrounds[0])]
     if near_miss and contrast.near_miss:
         detail = f"similarity {contrast.near_miss.similarity:.2f} · {_tail(image_name(contrast.near_miss))}"
-        photos.append(Photo("Near miss", class_words(contrast.foil), "lacks", detail, near_miss))
+        photos.append(Photo("Near miss", class_words(contrast.foil), "lacks", detail, near_miss, None, surrounds[1]))
     if contrast.edited_area is None:
         # They match their heatmaps in size. A photo that is edited keeps the model's own pixels.
-        photos = [replace(photo, picture=enlarged(photo.picture)) for photo in photos]
+        photos = [replace(photo, seen=enlarged(photo.seen)) for photo in photos]
     return ExplanationView(contrast, layer_channels, tuple(photos), is_mistake, cards)
 
 
@@ -157,7 +167,7 @@ def with_heatmaps(view: ExplanationView, heatmaps: Sequence[Tensor]) -> Explanat
         for place, card in enumerate(view.cards):
             if card.reason.side == photo.side:
                 strength = smoothed(heatmaps[place])
-                cards[place] = replace(card, heatmap=spotlight(photo.picture, strength, photo.side))
+                cards[place] = replace(card, heatmap=spotlight(photo.seen, strength, photo.side))
                 region, core = ((strength > level * strength.max()).numpy() for level in (OUTLINE_AT, _CORE))
                 marks.append(Mark(card.letter, photo.side, region, core))
         photos.append(photo.lettered(marks))

@@ -35,6 +35,7 @@ SCHEMA = pa.schema(
         "width": pa.int32(),
         "height": pa.int32(),
         "whole": pa.large_binary(),
+        "labels": pa.list_(pa.int32()),
     }
 )
 

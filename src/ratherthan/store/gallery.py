@@ -1,13 +1,17 @@
 """An open gallery: its images, and its model when first needed."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 import torch
 
+from ratherthan.data.labels import absence_of
 from ratherthan.errors import RatherthanError
+from ratherthan.graph.one_label import OneLabel
 from ratherthan.graph.split import Split, State
 from ratherthan.models.classifier import MANIFEST, Classifier, read_classifier
 from ratherthan.relevance.attribution import Attribution, Relevance
@@ -37,6 +41,29 @@ class Store:
         self.table = Table(folder, self.manifest)
         self.search = NearMissSearch(self.table)
         self.fitted_parts = read_parts(folder, self.manifest)
+        # For a view: the store that it is of, which also keeps a temporary folder in being.
+        self.whole: Self | None = None
+
+    def _view(self, table: Table) -> Self:
+        view = copy(self)
+        view.whole, view.table, view.manifest, view.search = self, table, table.manifest, NearMissSearch(table)
+        for name in ("classifier", "attribution"):
+            vars(view).pop(name, None)
+        return view
+
+    def only(self, subsets: Sequence[str]) -> Self:
+        """The same model and concepts, with the images of those folders or splits."""
+        return self._view(self.table.only(subsets))
+
+    def of_label(self, label: OneLabel) -> Self:
+        """A multi-label gallery as one of two classes."""
+        name = self.manifest.classes[label.output]
+        manifest = replace(self.manifest, classes=(absence_of(name), name), multi_label=False)
+        return self._view(self.table.of_label(label, manifest))
+
+    @property
+    def _own_label(self) -> OneLabel | None:
+        return self.table.label if self.whole and not self.whole.table.label else None
 
     def _attribution_of(self, classifier: Classifier) -> Attribution:
         manifest = self.manifest
@@ -44,7 +71,8 @@ class Store:
 
     def use_model(self, classifier: Classifier) -> None:
         """Run this model in place of the stored one, if it is the same by content."""
-        classifier = replace(classifier, classes=self.manifest.classes)
+        graph = replace(classifier.graph, multi_label=self.manifest.multi_label)
+        classifier = replace(classifier, classes=self.manifest.classes, graph=graph)
         reason: str | None = "a model with other weights"
         if classifier.digest == self.manifest.digest:
             attribution = self._attribution_of(classifier)
@@ -57,6 +85,11 @@ class Store:
 
     @cached_property
     def classifier(self) -> Classifier:
+        if self.whole and (label := self._own_label):
+            graph = label.graph(self.whole.classifier.graph, torch.device("cpu"))
+            return replace(self.whole.classifier, graph=graph, classes=self.manifest.classes, aliases=())
+        if self.whole:
+            return self.whole.classifier
         try:
             classifier = self._stored_classifier()
         except RatherthanError as error:
@@ -84,7 +117,9 @@ class Store:
 
     @cached_property
     def attribution(self) -> Attribution:
-        return self._attribution_of(self.classifier)
+        if self.whole and (label := self._own_label):
+            return Attribution(self.whole.split.of_label(label), self.manifest.relevance)
+        return self.whole.attribution if self.whole else self._attribution_of(self.classifier)
 
     @property
     def split(self) -> Split:

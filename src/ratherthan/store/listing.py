@@ -3,11 +3,12 @@
 import hashlib
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from torch import Tensor
 
@@ -35,10 +36,12 @@ class Listing:
     unread: dict[int, Sample | None]
 
 
-def list_images(images: ImageSet, root: Path | None, find_label: Callable[[str | int], int]) -> Listing:
-    def identify(index: int) -> tuple[int, str, str | None, Sample | None]:
+def list_images(images: ImageSet, root: Path | None, targets: Tensor) -> Listing:
+    """`targets` are those of `Classifier.targets`."""
+
+    def identify(index: int) -> tuple[Any, str, str | None, Sample | None]:
         sample = images[index]
-        label, content = find_label(sample.label), content_hash(sample.image)
+        label, content = targets[index].tolist(), content_hash(sample.image)
         key = hashlib.sha256(ascii((sample.path, label, content)).encode()).hexdigest()[:32]
         return label, key, content, None if content else sample
 
@@ -53,7 +56,17 @@ def list_images(images: ImageSet, root: Path | None, find_label: Callable[[str |
                     continue
                 label, key, content, unread = item
                 seen[key] += 1
-                listing.entries.append(Entry(index, label, f"{key}-{seen[key]}", content, stored_path(subsets[index])))
+                own = tuple(output for output, has in enumerate(label) if has) if targets.ndim > 1 else None
+                listing.entries.append(
+                    Entry(
+                        index,
+                        [*own, len(label)][0] if own is not None else label,
+                        f"{key}-{seen[key]}",
+                        content,
+                        stored_path(subsets[index]),
+                        own,
+                    )
+                )
                 if unread:
                     listing.unread[index] = unread
             advance(len(batch))

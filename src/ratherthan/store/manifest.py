@@ -36,6 +36,7 @@ class Manifest:
     relevance: Relevance
     complete: bool = False
     skipped: tuple[str, ...] = ()
+    multi_label: bool = False
 
     def difference(self, other: "Manifest") -> str | None:
         """Why images indexed as `other` says cannot join these, if they cannot."""
@@ -51,6 +52,8 @@ class Manifest:
             return f"the layer {self.layer!r}, not {other.layer!r}"
         if self.relevance != other.relevance:
             return f"{self.relevance} relevance, not {other.relevance}"
+        if self.multi_label != other.multi_label:
+            return "several labels an image" if self.multi_label else "one class an image"
         return "other class names" if self.classes != other.classes else None
 
 
@@ -72,6 +75,7 @@ def describe(classifier: Classifier, split: Split, relevance: Relevance) -> Mani
         positions=split.layer.positions,
         channels=split.layer.channels,
         relevance=relevance,
+        multi_label=classifier.graph.multi_label,
     )
 
 

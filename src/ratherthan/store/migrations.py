@@ -1,7 +1,8 @@
 """The one place that knows earlier formats. Readers bring a file up to date in memory, and writers on disk.
 
 Format 2 added:
-- the columns `id`, `cells`, `subset`, `width`, `height` and `whole`, which read as null where a table lacks them;
+- the columns `id`, `cells`, `subset`, `width`, `height`, `whole` and `labels`, which read as null if absent;
+- `multi_label` in the manifests, which is false if absent;
 - a version in `concepts.json` and `names.json`, and the fingerprint in the former;
 - `border`, `bgr` and `bits` in the preprocessing. Their defaults do what format 1 did, so a model folder, which
   galleries may share, is never rewritten.

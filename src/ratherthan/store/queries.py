@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from torch import Tensor
 
+from ratherthan.data.preprocessing import Original
 from ratherthan.data.views import with_views
 from ratherthan.errors import RatherthanError
 from ratherthan.graph.split import State
@@ -33,24 +35,37 @@ class Query:
     copies: tuple[int, ...] = ()
     relevance: Tensor | None = None
     features: Tensor | None = None
+    original: Original | None = None
 
     @property
     def prediction(self) -> int:
         return int(predictions(self.logits[0]))
 
 
-def run_queries(store: Store, pixels: Sequence[Tensor], names: Sequence[str | None], views: int = 0) -> list[Query]:
+class ReadImage(NamedTuple):
+    pixels: Tensor
+    name: str | None = None
+    original: Original | None = None
+
+
+def stored_image(store: Store, index: int) -> ReadImage:
+    table = store.table
+    return ReadImage(table.pixels([index])[0], table.paths([index])[0], table.originals([index])[0])
+
+
+def run_queries(store: Store, images: Sequence[ReadImage], views: int = 0) -> list[Query]:
     """One forward pass for each image and view."""
+    pixels = [image.pixels for image in images]
     state = store.split.trunk(with_views(store.preprocessing.inputs(pixels, store.device), views))
     logits, embeddings = (value.cpu() for value in store.split.finish(state))
     if not logits.isfinite().all():
         raise NotFinite("The model gives NaN or infinity on this image. Check its preprocessing.")
     queries = []
-    for place, (image, name) in enumerate(zip(pixels, names, strict=True)):
+    for place, (image, name, original) in enumerate(images):
         rows = list(range(place * (1 + views), (place + 1) * (1 + views)))
         copies = tuple(store.table.copies_of(pixel_digest(image)))
         embedding, features = embeddings[rows[0]].clone(), None if state.features is None else state.features[rows[:1]]
-        queries.append(Query(name, image, state.take(rows), logits[rows], embedding, copies, features=features))
+        queries.append(Query(name, image, state.take(rows), logits[rows], embedding, copies, None, features, original))
     return queries
 
 
@@ -62,10 +77,22 @@ def stored_queries(store: Store, indices: Sequence[int]) -> list[Query]:
         table.pixels(indices),
         table.logits(indices),
         table.embeddings(indices),
-        table.relevance(indices),
+        # What is stored is for the label with the highest logit.
+        [None] * len(indices) if table.label else [*table.relevance(indices)],
+        table.originals(indices),
         strict=True,
     )
     return [
-        Query(path, pixels, state.take([place]), logits[None], embedding, (int(indices[place]),), relevance)
-        for place, (path, pixels, logits, embedding, relevance) in enumerate(stored)
+        Query(
+            path,
+            pixels,
+            state.take([place]),
+            logits[None],
+            embedding,
+            (int(indices[place]),),
+            relevance,
+            None,
+            original,
+        )
+        for place, (path, pixels, logits, embedding, relevance, original) in enumerate(stored)
     ]

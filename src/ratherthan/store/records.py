@@ -24,13 +24,17 @@ _THUMBNAIL_SIDE = 256
 
 @dataclass(frozen=True)
 class Entry:
-    """An image to be indexed. `key` changes with its path, label or content, and `id` with its content alone."""
+    """An image to be indexed. `key` changes with its path, label or content, and `id` with its content alone.
+
+    For a multi-label model, `labels` are all of its own, and `label` is the first, or one past the last output.
+    """
 
     index: int
     label: int
     key: str
     id: str | None
     subset: str | None = None
+    labels: tuple[int, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -145,6 +149,7 @@ class Recorder:
             "subset": [item.entry.subset for item in batch],
             "width": [item.size[0] for item in batch],
             "height": [item.size[1] for item in batch],
+            "labels": [item.entry.labels for item in batch],
             "whole": [item.whole for item in batch],
         }
         return pa.RecordBatch.from_pydict(values, schema=columns.SCHEMA)

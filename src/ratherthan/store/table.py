@@ -1,5 +1,6 @@
 """Reading one committed version of a gallery's images. An image is addressed by its index."""
 
+import io
 from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
@@ -13,9 +14,14 @@ import pyarrow as pa
 import torch
 from lance.fragment import FragmentMetadata
 from numpy.typing import NDArray
+from PIL import Image
 from torch import Tensor
 
+from ratherthan.data.batches import chunks
+from ratherthan.data.preprocessing import Original
 from ratherthan.errors import Outdated, RatherthanError
+from ratherthan.graph.one_label import OneLabel
+from ratherthan.models.decision import margins, predictions
 from ratherthan.store import columns
 from ratherthan.store.manifest import IMAGES, Manifest
 
@@ -54,6 +60,7 @@ class Table:
 
     def __init__(self, folder: Path, manifest: Manifest) -> None:
         self.folder, self.manifest = folder, manifest
+        self.label: OneLabel | None = None
         self.dataset = open_dataset(folder)
         self._absent = {*columns.SCHEMA.names} - {*self.dataset.schema.names}
         small = self._scan("index", "label", "prediction", "margin")
@@ -83,6 +90,15 @@ class Table:
         part = copy(self)
         for column in ("_offsets", "indices", "labels", "predictions", "margins", "subsets", "_digests"):
             setattr(part, column, getattr(self, column)[wanted])
+        return part
+
+    def of_label(self, label: OneLabel, manifest: Manifest) -> Self:
+        """With the labels, predictions and logits of the two classes that the `manifest` has for it."""
+        part, batches = copy(self), [*chunks(self.indices.tolist(), 4096)]
+        part.label, part.manifest = label, manifest
+        logits = torch.cat([part.logits(batch) for batch in batches])
+        part.labels = np.array([label.output in own for own in self.read("labels", self.indices)], np.int32)
+        part.predictions, part.margins = predictions(logits).int().numpy(), margins(logits).numpy()
         return part
 
     def is_outdated(self) -> bool:
@@ -138,7 +154,8 @@ class Table:
         return self.read("path", indices)
 
     def logits(self, indices: Indices) -> Tensor:
-        return columns.unpack_exact(self.read("logits", indices))
+        logits = columns.unpack_exact(self.read("logits", indices))
+        return self.label.logits(logits) if self.label else logits
 
     def relevance(self, indices: Indices) -> Tensor:
         """Each image's channel relevance for its own prediction, `(N, channels)`."""
@@ -164,6 +181,15 @@ class Table:
     def pixels(self, indices: Indices) -> list[Tensor]:
         """Exactly what the model saw, whether or not the source files are still there."""
         return [columns.unpack_pixels(blob, self.manifest.preprocessing.shape) for blob in self.read("pixels", indices)]
+
+    def originals(self, indices: Indices) -> list[Original | None]:
+        """None for a ready tensor, and for a row of format 1."""
+        return [
+            Original((width, height), Image.open(io.BytesIO(whole)) if whole else None) if width else None
+            for width, height, whole in zip(
+                *(self.read(name, indices) for name in ("width", "height", "whole")), strict=True
+            )
+        ]
 
     def thumbnails(self, indices: Indices) -> list[bytes]:
         """JPEG files of what the model saw."""

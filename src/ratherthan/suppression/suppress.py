@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from ratherthan.comparison.changes import Rival, changes
 from ratherthan.comparison.compare import Comparison
 from ratherthan.concepts.names import Concept
 from ratherthan.data.batches import chunks
+from ratherthan.data.image_tables import TableOptions, take_table_options
 from ratherthan.data.sources import read_images
 from ratherthan.errors import Outdated, RatherthanError
 from ratherthan.files import check_output
@@ -88,8 +89,9 @@ def _chosen(gallery: Gallery, concepts: Iterable[int | str | Concept] | None, fi
 def _comparison(gallery: Gallery, model: Classifier, chosen: Sequence[Concept], seed: int) -> Comparison:
     """On the gallery's images, for what was suppressed and for the other concepts that matter most."""
     store, table = gallery.store, gallery.store.table
+    split = Split(model.graph, store.manifest.layer, store.device)
     rival = Rival(
-        Split(model.graph, store.manifest.layer, store.device), model.preprocessing, [*range(len(model.classes))]
+        split.of_label(table.label) if table.label else split, model.preprocessing, [*range(len(gallery.classes))]
     )
     batches = track([*chunks(table.indices.tolist(), 16)], "Comparing the models")
     logits = torch.cat([rival.logits(table.pixels(batch), store.preprocessing) for batch in batches])
@@ -118,14 +120,26 @@ def suppress(
     class_map: Mapping[str, str] | None = None,
     seed: int = 0,
     overwrite: bool = False,
+    label: str | int | None = None,
+    **table: Unpack[TableOptions],
 ) -> Suppression:
     """Train the gallery's model on the images without those concepts (default: the ones marked as spurious).
 
     By default the features are trained too, as far as that is quick. `all_layers` decides it.
+    A multi-label model is trained for all its labels, and compared for one `label`.
     With the `fingerprint` of the concepts that the ids were chosen from, any other concepts are refused.
     """
-    opened, found, folder = open_current(gallery), read_images(images), Path(out).expanduser()
-    chosen = _chosen(opened, concepts, fingerprint)
+    opened, found, folder = (
+        open_current(gallery),
+        read_images(images, **take_table_options(table)),
+        Path(out).expanduser(),
+    )
+    if table:
+        raise TypeError(f"unexpected keyword argument {min(table)!r}")
+    if opened.store.table.label:
+        raise RatherthanError("suppress trains a multi-label model as a whole. Give it the whole gallery, and label=.")
+    view = opened.of_label(opened.weakest_label() if opened.is_multi_label and label is None else label)
+    chosen = _chosen(view, concepts, fingerprint)
     recipe = TrainingRecipe(
         "best" if all_layers is None else "all" if all_layers else "head", epochs, seed, opened.store.device
     )
@@ -134,8 +148,11 @@ def suppress(
         original = opened.store.classifier
         if not original.is_storable:
             raise RatherthanError("This model cannot be stored without its code. Train it yourself, then index it.")
-        find = original.class_index(class_map).find
-        labels = torch.tensor([find(label) for label in found.labels()])
+        if original.for_labels(found.labels()) is not original:
+            raise RatherthanError(
+                "These images have several labels each, and the model chooses one class. Check --labels."
+            )
+        labels = original.targets(found.labels(), class_map)
         model, outcome = suppress_concepts(opened.store, found, labels, chosen, recipe)
     save_classifier(model, folder)
-    return Suppression(**vars(outcome), model=folder, comparison=_comparison(opened, model, chosen, seed))
+    return Suppression(**vars(outcome), model=folder, comparison=_comparison(view, model, chosen, seed))

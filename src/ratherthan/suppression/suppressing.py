@@ -17,11 +17,11 @@ from ratherthan.errors import RatherthanError
 from ratherthan.graph.graph import INPUT
 from ratherthan.graph.layers import Layer, find_layer
 from ratherthan.models.classifier import Classifier
-from ratherthan.models.scores import Scores
+from ratherthan.models.scores import LabelScores, Scores, score
 from ratherthan.suppression.silencing import reading_masks, silenced
 from ratherthan.suppression.training_images import read_training_images, versions
 from ratherthan.terminal import note
-from ratherthan.training.features import Splits, check_splits, set_aside, split_images
+from ratherthan.training.features import Splits, check_splits, held_outputs, set_aside, split_images
 from ratherthan.training.retraining import TrainingRecipe, retrain
 
 # About half a minute on two cores.
@@ -35,17 +35,15 @@ class BeforeAndAfter:
     """The scores are on the same unaltered held-out images, which `held_out` describes."""
 
     concepts: tuple[Concept, ...]
-    before: Scores
-    after: Scores
+    before: Scores | LabelScores
+    after: Scores | LabelScores
     held_out: str
 
     @property
     def by_class(self) -> dict[str, ClassAccuracy]:
-        rows = zip(self.before.classes, self.before.confusion, self.after.confusion, strict=True)
+        after = self.after.by_class()
         return {
-            name: ClassAccuracy(sum(old), old[label] / sum(old), new[label] / sum(new))
-            for label, (name, old, new) in enumerate(rows)
-            if any(old)
+            name: ClassAccuracy(images, old, after[name][1]) for name, (images, old) in self.before.by_class().items()
         }
 
     @property
@@ -65,7 +63,7 @@ def _splits(images: ImageSet, labels: Tensor, readable: list[int], seed: int) ->
 
 
 def _covered(model: Classifier, labels: Tensor, recipe: TrainingRecipe) -> dict[int, str]:
-    covered = {label: model.classes[label] for label in labels.unique().tolist()}
+    covered = {label: model.classes[label] for label in held_outputs(labels).tolist()}
     check_two_classes([*covered.values()])
     if len(covered) < len(model.classes):
         share = f"The images cover {len(covered)} of the model's {len(model.classes)} classes"
@@ -142,5 +140,5 @@ def suppress_concepts(
         replace(recipe, masks=masks, versions=len(kinds)),
     )
     assert training.test is not None
-    before = Scores.count(model.classes, labels[splits.test], found.predictions[splits.test])
+    before = score(model.classes, labels[splits.test], found.logits[splits.test])
     return trained, BeforeAndAfter(tuple(concepts), before, training.test, held_out)

@@ -12,11 +12,10 @@ from ratherthan.concepts.names import Concept
 from ratherthan.concepts.open_gallery import OpenGallery
 from ratherthan.concepts.parts.edits import edited
 from ratherthan.concepts.parts.scene import Layout, Scene
-from ratherthan.models.decision import predictions
 from ratherthan.reliance.census import Census, ground_parts
 from ratherthan.reliance.erasing import PartEraser, Photos
 from ratherthan.store.cells import FittedParts, observe
-from ratherthan.training.features import Pixels, readable_batches
+from ratherthan.training.features import Pixels, readable_batches, strata
 
 # A group lies on the parts on which it has this share of its strongest presence.
 _CARRIES = 0.5
@@ -28,7 +27,7 @@ class TrainingImages:
     """By position, with zeros for an image that is not `readable`. `carried` are the parts that the groups lie on."""
 
     readable: list[int]
-    predictions: Tensor
+    logits: Tensor
     photos: Photos | None
     carried: list[int]
 
@@ -38,12 +37,12 @@ def read_training_images(
 ) -> TrainingImages:
     """One pass of the model."""
     split, preprocessing, count = store.split, store.preprocessing, len(fitted.centres) if fitted else 0
-    readable, chosen, blobs = list[int](), torch.zeros_like(labels), dict[int, bytes]()
+    readable, chosen, blobs = list[int](), torch.zeros(len(labels), len(store.manifest.classes)), dict[int, bytes]()
     amounts, presence = torch.zeros(len(labels), count), torch.zeros(len(groups), count)
     for batch in readable_batches(pixels, len(labels), "Finding the concepts", store.device):
         state = split.trunk(preprocessing.inputs([*batch.values()], store.device))
         reading = store.attribution.read(state)
-        chosen[[*batch]] = predictions(reading.logits).cpu()
+        chosen[[*batch]] = reading.logits.cpu()
         readable += batch
         if fitted:
             cells = fitted.cells(observe(split, preprocessing, [*batch.values()], state.features, reading.relevance))
@@ -68,7 +67,9 @@ def read_training_images(
     ground = ground_parts([*map(layout, readable[:: -(-len(readable) // _SURVEYED)])], parts)
     density = presence / (amounts.sum(0) + 1e-9)
     carried = (density > _CARRIES * density.amax(1, keepdim=True)).any(0).nonzero()[:, 0].tolist()
-    return TrainingImages(readable, chosen, Photos(scene, Census(amounts.numpy(), labels.numpy()), ground), carried)
+    return TrainingImages(
+        readable, chosen, Photos(scene, Census(amounts.numpy(), strata(labels).numpy()), ground), carried
+    )
 
 
 def versions(photos: Photos, parts: Sequence[int], among: Sequence[int], seed: int) -> Callable[[int, bool], Tensor]:

@@ -70,9 +70,20 @@ def cached_features(
     return features, readable
 
 
+def strata(labels: Tensor) -> Tensor:
+    """A number for each image's class, or for its combination of labels."""
+    return labels if labels.ndim == 1 else labels.unique(dim=0, return_inverse=True)[1]
+
+
+def held_outputs(labels: Tensor) -> Tensor:
+    """Those that some image has, in rising order."""
+    held: Tensor = labels.unique() if labels.ndim == 1 else labels.any(0).nonzero()[:, 0]
+    return held
+
+
 def set_aside(pool: Sequence[int], labels: Tensor, seed: int) -> tuple[list[int], list[int]]:
     """The positions kept, and a seeded share of each class."""
-    kept, held = hold_out(labels[list(pool)].tolist(), _HELD_SHARE, seed)
+    kept, held = hold_out(strata(labels)[list(pool)].tolist(), _HELD_SHARE, seed)
     return [pool[i] for i in kept], [pool[i] for i in held]
 
 
@@ -89,7 +100,7 @@ def split_images(images: ImageSet, labels: Tensor, readable: Sequence[int], seed
 
 def check_splits(splits: Splits, labels: Tensor, classes: dict[int, str]) -> None:
     """Refuse splits that leave one of those classes untrained, or nothing to validate on."""
-    if missing := sorted(set(classes) - set(labels[splits.train].tolist())):
+    if missing := sorted(set(classes) - set(held_outputs(labels[splits.train]).tolist())):
         raise RatherthanError(
             f"The class {classes[missing[0]]!r} has no readable training image. Add some, or remove it."
         )

@@ -6,10 +6,11 @@ from dataclasses import replace
 import torch
 
 from ratherthan.data.batches import check_two_classes
+from ratherthan.data.labels import names_in
 from ratherthan.data.sources import ImageSet
 from ratherthan.errors import RatherthanError
-from ratherthan.graph.capture.tracing import TWO_CLASSES
 from ratherthan.graph.graph import Graph
+from ratherthan.graph.operators import TWO_CLASSES
 from ratherthan.models import libraries
 from ratherthan.models.classifier import Classifier
 from ratherthan.training.features import Splits, check_splits, split_images
@@ -20,8 +21,10 @@ __all__ = ["Training", "class_names", "finetune_classifier"]
 
 def class_names(labels: Sequence[str | int], classes: Sequence[str] | None) -> libraries.ClassNames:
     """The new head's classes. ImageNet's folder names, such as n04398044, become words."""
-    found = sorted(set(labels), key=lambda label: (isinstance(label, str), label))
-    check_two_classes(found)
+    found = sorted(
+        {name for label in labels for name in names_in(label)}, key=lambda label: (isinstance(label, str), label)
+    )
+    check_two_classes(found or labels)
     if classes:
         if isinstance(classes, str) or len(set(classes)) < len(classes):
             raise RatherthanError("Give --classes (classes=) as a list that names each class once.")
@@ -56,8 +59,8 @@ def finetune_classifier(
 ) -> tuple[Classifier, Training]:
     classes, aliases = names
     model = replace(base, graph=_with_outputs(base.graph, len(classes)), classes=classes, aliases=aliases)
-    find = model.class_index().find
-    labels = torch.tensor([find(label, hint="Add it to --classes.") for label in images.labels()])
+    model = replace(model, graph=replace(model.graph, multi_label=False)).for_labels(images.labels())
+    labels = model.targets(images.labels(), hint="Add it to --classes.")
 
     def split(readable: list[int]) -> Splits:
         splits = split_images(images, labels, readable, recipe.seed)

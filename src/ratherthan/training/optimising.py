@@ -22,21 +22,22 @@ _AGREEMENT = 1.0
 class Pace:
     """Adam's first `rate` grows by `boldness` after an epoch that gains, and shrinks by it after one that does not.
 
-    Training stops after `patience` of those in a row.
+    Training stops after `patience` of those in a row. The first gain has to take the loss down to `hurdle` of it.
     """
 
     rate: float
     patience: int
     boldness: float = 1.0
+    hurdle: float = 1.0
 
 
 # A pretrained network bears a tenth of the rate that one trained from scratch needs, so the rate has to find itself.
-PACES = {"head": Pace(1e-5, 2), "all": Pace(1e-4, 4, 1.6), "best": Pace(2e-4, 2, 1.6)}
+PACES = {"head": Pace(1e-5, 2), "all": Pace(1e-4, 4, 1.6), "best": Pace(2e-4, 2, 1.6, 0.75)}
 
 
 @dataclass(frozen=True)
 class LabelledInputs:
-    """`inputs(positions)` gives the graph's inputs for those examples; `labels` is `(N,)`.
+    """`inputs(positions)` gives the graph's inputs for those examples; `labels` are those of `Classifier.targets`.
 
     Each image may come in several `versions` in a row, to which the model should give the same logits.
     """
@@ -53,15 +54,18 @@ class LabelledInputs:
 
 def _balanced_loss(logits: Tensor, labels: Tensor, of_all: Tensor) -> Tensor:
     """Cross-entropy in which every class counts the same, however many images it has."""
+    if labels.ndim > 1:
+        shares, has = of_all.float().mean(0).clamp(0.01, 0.99).to(logits), labels.to(logits)
+        return functional.binary_cross_entropy_with_logits(logits, has, (has / shares + (1 - has) / (1 - shares)) / 2)
     counts = torch.bincount(of_all, minlength=logits.shape[1]).clamp(min=1)
     return functional.cross_entropy(logits, labels.to(logits.device), weight=1 / counts.to(logits))
 
 
-def _disagreement(logits: Tensor, versions: int) -> Tensor:
+def _disagreement(logits: Tensor, labels: Tensor, versions: int) -> Tensor:
     """The variance of the logits among an image's versions (Heinze-Deml and Meinshausen 2021)."""
     if versions == 1:
         return logits.new_zeros(())
-    margins = logits - logits.mean(1, keepdim=True)
+    margins = logits - logits.mean(1, keepdim=True) if labels.ndim == 1 else logits / (2 * logits.shape[1]) ** 0.5
     return _AGREEMENT * torch.unflatten(margins, 0, (-1, versions)).var(1).sum(1).mean()
 
 
@@ -95,7 +99,7 @@ def fit_last_layer(
             loss = (
                 _balanced_loss(logits, labels, labels)
                 + penalty * weight.square().sum()
-                + _disagreement(logits, versions)
+                + _disagreement(logits, labels, versions)
             )
             loss.backward()
             return loss.detach()
@@ -141,7 +145,7 @@ def train(
         return float(_balanced_loss(validation.outputs(graph)[0], validation.labels, validation.labels))
 
     best, best_epoch = {name: graph.weights[name] for name in names}, 0
-    best_loss = math.inf if must_move or not epochs else validation_loss(graph)
+    best_loss = math.inf if must_move or not epochs else pace.hurdle * validation_loss(graph)
     if not epochs or best_loss <= _SMALLEST_GAIN:
         return best, best_epoch
     live = {name: weight.clone().requires_grad_() for name, weight in best.items()}
@@ -158,7 +162,7 @@ def train(
             for batch in chunks(order, _BATCH // versions * versions):
                 logits = graph(*examples.inputs(batch))[0]
                 loss = _balanced_loss(logits, examples.labels[list(batch)], examples.labels)
-                (loss + _disagreement(logits, versions)).backward()
+                (loss + _disagreement(logits, examples.labels, versions)).backward()
                 optimiser.step()
                 optimiser.zero_grad()
                 advance(len(batch))

@@ -1,5 +1,6 @@
 """Training a classifier's head on images: its last layer by logistic regression, then more of it by Adam."""
 
+import math
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,15 +13,14 @@ from torch import Tensor
 
 from ratherthan.data.batches import decoded
 from ratherthan.errors import RatherthanError
-from ratherthan.graph.capture.tracing import TWO_CLASSES
 from ratherthan.graph.devices import full_precision, is_out_of_memory
 from ratherthan.graph.fast.dense import is_dense, tuned
 from ratherthan.graph.graph import INPUT, Graph, Node
 from ratherthan.graph.layers import embedding_layer
-from ratherthan.models import decision
+from ratherthan.graph.operators import TWO_CLASSES
 from ratherthan.models.classifier import Classifier
-from ratherthan.models.scores import Scores
-from ratherthan.training.features import Pixels, Splits, cached_features
+from ratherthan.models.scores import LabelScores, Scores, score
+from ratherthan.training.features import Pixels, Splits, cached_features, held_outputs
 from ratherthan.training.optimising import PACES, LabelledInputs, fit_last_layer, train, trainable
 
 
@@ -49,8 +49,8 @@ class TrainingRecipe:
 class Training:
     """What fine-tuning achieved. `test` is there if the images had a test split."""
 
-    validation: Scores
-    test: Scores | None
+    validation: Scores | LabelScores
+    test: Scores | LabelScores | None
     epoch: int
 
     def __str__(self) -> str:
@@ -78,6 +78,13 @@ def _classifier_inputs(graph: Graph) -> list[str]:
     return list(dict.fromkeys(name for name in used if name not in inside))
 
 
+def reads_positions(graph: Graph) -> bool:
+    """Whether the dense layers take a map of one size, as VGG's do, and not its mean."""
+    channels = embedding_layer(graph).channels
+    shapes = (graph.by_name[name].shape or () for name in _classifier_inputs(graph) if name != INPUT)
+    return any(math.prod(size for size in shape if isinstance(size, int)) > 2 * channels for shape in shapes)
+
+
 @contextmanager
 def _within_memory() -> Iterator[None]:
     try:
@@ -94,7 +101,7 @@ def retrain(
 ) -> tuple[Classifier, Training]:
     """Fit the last layer, then train the dense layers (or all layers) from there.
 
-    `labels` is `(N,)`, and `split` divides the positions of the readable images. If they cover only some of the
+    `labels` are targets, and `split` divides the positions of the readable images. If they cover only some of the
     model's classes, nothing changes but those classes' rows of the last layer.
     """
     cut, device, all_layers = _classifier_inputs(model.graph), recipe.device, recipe.layers == "all"
@@ -127,15 +134,15 @@ def retrain(
             training,
             validation,
             pace=PACES[recipe.layers],
-            epochs=recipe.epochs if len(training.labels.unique()) == len(model.classes) else 0,
+            epochs=recipe.epochs if len(held_outputs(training.labels)) == len(model.classes) else 0,
             seed=recipe.seed,
             masks=masks,
             must_move=recipe.layers == "all",
         )
         part = tuned(replace(part, weights={**part.weights, **weights}))
 
-        def scores(examples: LabelledInputs) -> Scores:
-            return Scores.count(model.classes, examples.labels, decision.predictions(examples.outputs(part)[0]).cpu())
+        def scores(examples: LabelledInputs) -> Scores | LabelScores:
+            return score(model.classes, examples.labels, examples.outputs(part)[0].cpu())
 
         outcome = Training(scores(validation), scores(test) if splits.test else None, epoch)
     trained = replace(graph, weights={**graph.weights, **weights}).to(torch.device("cpu"))
@@ -146,7 +153,7 @@ def _fitted(
     graph: Graph, cut: Sequence[str], training: LabelledInputs, validation: LabelledInputs, masks: Mapping[str, Tensor]
 ) -> Graph:
     """The graph with its last layers fitted afresh, or corrected in the rows of the classes that there are."""
-    weights, held = dict(graph.weights), training.labels.unique()
+    weights, held = dict(graph.weights), held_outputs(training.labels)
     for node in last_layers(graph):
         before, name, bias = tuned(graph.between(cut, node.refs[:1])), node.args["weight"].name, node.ref("bias")
         old, is_partial = weights[name], len(held) < len(weights[name])
@@ -156,7 +163,7 @@ def _fitted(
         train_set, validation_set = (
             (
                 examples.outputs(before)[0].reshape(len(examples.labels), width, -1).mean(2) * keep,
-                torch.searchsorted(held, examples.labels),
+                torch.searchsorted(held, examples.labels) if examples.labels.ndim == 1 else examples.labels[:, held],
             )
             for examples in (training, validation)
         )

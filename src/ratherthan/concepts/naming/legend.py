@@ -31,7 +31,7 @@ class SampleCells:
     textures: Tensor
     roughness: Tensor
     colours: Tensor | None
-    classes: Tensor
+    classes: Tensor | None
 
     @property
     def weights(self) -> Tensor:
@@ -76,7 +76,7 @@ class Legend:
         return cls(plain.terms, plain.weights, plain._colours_by_class(cells))
 
     def _colours_by_class(self, cells: SampleCells) -> dict[str, dict[str, Shares]]:
-        if cells.colours is None:
+        if cells.colours is None or cells.classes is None:
             return {}
         members, found = self.members(cells.places, cells.heights, cells.roughness), dict[str, dict[str, Shares]]()
         # The general word is said of any part of the subject.

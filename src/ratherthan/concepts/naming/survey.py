@@ -144,7 +144,7 @@ def _cells(
         textures,
         roughness,
         colours,
-        torch.from_numpy(classes),
+        None if store.manifest.multi_label or store.table.label else torch.from_numpy(classes),
     )
 
 

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from ratherthan.errors import RatherthanError, choices
 from ratherthan.graph.capture.calling import LogitsOf, try_out
 from ratherthan.graph.capture.modules import first_line
-from ratherthan.graph.capture.outputs import check_one_choice
+from ratherthan.graph.capture.outputs import is_multi_label
 from ratherthan.graph.capture.tracing import ending_in_logits, example_batch
 from ratherthan.graph.devices import recording
 from ratherthan.graph.graph import INPUT, Batch, Graph, Node, Ref
@@ -61,7 +61,7 @@ def opaque_graph(model: nn.Module, shape: tuple[int, ...], layer: str | None) ->
     """`model` is a `snapshot`, which this graph takes over."""
     example = example_batch(shape, 3)
     output = try_out(model, example).output
-    check_one_choice(model, output)
+    multi_label = is_multi_label(model, output)
     logits_of = LogitsOf(model, output.place)
     with torch.no_grad():
         if not torch.allclose(logits_of(example), output.values, atol=1e-5, equal_nan=True):
@@ -116,4 +116,5 @@ def opaque_graph(model: nn.Module, shape: tuple[int, ...], layer: str | None) ->
             head,
         ),
     )
-    return ending_in_logits(Graph(nodes, dict(model.state_dict()), ("head",), layers={layer: "layer"}), output.squash)
+    graph = Graph(nodes, dict(model.state_dict()), ("head",), layers={layer: "layer"}, multi_label=multi_label)
+    return ending_in_logits(graph, output.squash)

@@ -21,7 +21,6 @@ _MIXING = (
     | {"add", "mul", "div", "mean", "sum", "clamp"}
 )
 _SIGMOIDS = {"sigmoid", "log_sigmoid_forward"}
-_ONE_CHOICE = "ratherthan explains one choice among classes"
 
 
 @dataclass(frozen=True)
@@ -106,20 +105,13 @@ def find_output(result: Any, lineage: Lineage) -> Output:
     return Output(place, values, squash, any(found[steps[step]][0].numel() > 1 for step in sigmoids))
 
 
-def check_one_choice(model: nn.Module, output: Output) -> None:
-    """Refuse a model whose outputs do not compete, since "this class rather than that" says nothing of it."""
-    count = output.values[0].numel()
+def is_multi_label(model: nn.Module, output: Output) -> bool:
+    """Whether its outputs do not compete. A regression is refused, since "this rather than that" says nothing of it."""
     heads = (module for module in model.modules() if hasattr(module, "classifier"))
     problems = {getattr(getattr(module, "config", None), "problem_type", None) for module in heads}
-    remedy = "Train a classifier from it with `ratherthan finetune`."
     if "regression" in problems:
-        raise RatherthanError(f"The model's config has the problem_type 'regression', and {_ONE_CHOICE}. {remedy}")
-    if count > 1 and "multi_label_classification" in problems:
         raise RatherthanError(
-            f"The model's config has the problem_type 'multi_label_classification', and {_ONE_CHOICE}. {remedy}"
+            "The model's config has the problem_type 'regression', and ratherthan explains classes. "
+            "Train a classifier from it with `ratherthan finetune`."
         )
-    if output.is_independent:
-        raise RatherthanError(
-            f"The model ends in {count} independent sigmoids, as a multi-label model does, and {_ONE_CHOICE}. "
-            "If it was trained to choose one, take the sigmoid off."
-        )
+    return output.is_independent or (output.values[0].numel() > 1 and "multi_label_classification" in problems)

@@ -17,13 +17,11 @@ from ratherthan.errors import RatherthanError
 from ratherthan.graph.capture.calling import LogitsOf, try_out
 from ratherthan.graph.capture.importing import import_program
 from ratherthan.graph.capture.modules import first_line
-from ratherthan.graph.capture.outputs import Squash, check_one_choice
+from ratherthan.graph.capture.outputs import Squash, is_multi_label
 from ratherthan.graph.capture.simplifying import simplified
 from ratherthan.graph.devices import full_precision
 from ratherthan.graph.graph import CONSTANT, INPUT, Batch, Graph, Node, Ref
-from ratherthan.graph.operators import RESHAPES, SOFTMAXES, UNSQUASHED, make_node
-
-TWO_CLASSES = "two_classes"
+from ratherthan.graph.operators import RESHAPES, SOFTMAXES, TWO_CLASSES, UNSQUASHED, make_node
 
 _SQUASHES = SOFTMAXES | {"log_softmax", "_log_softmax", "sigmoid", "log_sigmoid"}
 
@@ -68,8 +66,7 @@ def trace_module(model: nn.Module, shape: tuple[int, ...], *, new_head: bool = F
     """
     example = example_batch(shape, 3)
     trial = try_out(model, example)
-    if not new_head:
-        check_one_choice(model, trial.output)
+    multi_label = not new_head and is_multi_label(model, trial.output)
     try:
         with _quiet_export():
             logits_of = LogitsOf(model, trial.output.place, trial.answers)
@@ -78,7 +75,7 @@ def trace_module(model: nn.Module, shape: tuple[int, ...], *, new_head: bool = F
         _check(graph, example, trial.output.values)
     except Exception as error:
         raise Untraceable(first_line(error)) from error
-    return ending_in_logits(graph, trial.output.squash)
+    return ending_in_logits(replace(graph, multi_label=multi_label), trial.output.squash)
 
 
 @full_precision(torch.device("cpu"))
@@ -87,8 +84,7 @@ def trace_program(program: ExportedProgram, example: Tensor, *, new_head: bool =
     with _quiet_export():
         module = program.module()
         trial = try_out(module, example)
-    if not new_head:
-        check_one_choice(module, trial.output)
+    multi_label = not new_head and is_multi_label(module, trial.output)
     try:
         with _quiet_export():
             expected = trial.output.values
@@ -100,7 +96,7 @@ def trace_program(program: ExportedProgram, example: Tensor, *, new_head: bool =
             f"Cannot use this exported program ({first_line(error)}). Export the model in evaluation mode, "
             "in float32 on the CPU, with a dynamic batch size."
         ) from error
-    return ending_in_logits(graph, trial.output.squash)
+    return ending_in_logits(replace(graph, multi_label=multi_label), trial.output.squash)
 
 
 def _check(graph: Graph, example: Tensor, expected: Tensor) -> None:

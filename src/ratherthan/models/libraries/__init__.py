@@ -1,6 +1,7 @@
 """Models from timm, transformers and torchvision, and what those libraries say about them."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,20 +11,28 @@ from ratherthan.data.preprocessing import Preprocessing
 from ratherthan.errors import RatherthanError
 from ratherthan.files import read_json
 from ratherthan.graph.capture.modules import first_line, input_channels
-from ratherthan.models.libraries import from_timm, from_torchvision, from_transformers
+from ratherthan.models.libraries import from_timm, from_torchvision, from_transformers, zero_shot
 from ratherthan.models.libraries.names import ClassNames, assumed_names, imagenet_names, is_synset, names_of
 from ratherthan.models.libraries.processors import UnmatchedProcessor, processor_file, read_processor
 
 __all__ = ["ClassNames", "UnmatchedProcessor", "assumed_names", "imagenet_names", "is_synset"]
 
 
-def create_model(name: str, *, outputs: int | None, pretrained: bool) -> nn.Module:
+@dataclass(frozen=True)
+class Prompts:
+    """What a zero-shot model is asked."""
+
+    classes: Sequence[str] = ()
+    pattern: str | None = None
+
+
+def create_model(name: str, *, outputs: int | None, pretrained: bool, prompts: Prompts | None = None) -> nn.Module:
     """The model of a timm name, "torchvision/NAME", a hub name or a library's folder.
 
     `outputs` asks for a new head of that size. No code from the hub or the folder is run.
     """
     try:
-        return _create(name, outputs, pretrained)
+        return _create(name, outputs, pretrained, prompts or Prompts())
     except RatherthanError:
         raise
     except Exception as error:
@@ -33,7 +42,7 @@ def create_model(name: str, *, outputs: int | None, pretrained: bool) -> nn.Modu
         ) from error
 
 
-def _create(name: str, outputs: int | None, pretrained: bool) -> nn.Module:
+def _create(name: str, outputs: int | None, pretrained: bool, prompts: Prompts) -> nn.Module:
     is_folder = Path(name).is_dir()
     if not is_folder and name.startswith("torchvision/"):
         return from_torchvision.create(name.removeprefix("torchvision/"), outputs, pretrained)
@@ -47,7 +56,14 @@ def _create(name: str, outputs: int | None, pretrained: bool) -> nn.Module:
         config = read_json(Path(hf_hub_download(name, "config.json")))
     if "architecture" in config:
         return from_timm.create(f"{'local-dir' if is_folder else 'hf-hub'}:{name}", outputs, pretrained)
+    has_head = any("ForImageClassification" in kind for kind in config.get("architectures") or ())
+    if config.get("model_type") in zero_shot.KINDS and outputs is None and not has_head:
+        return zero_shot.create(name, prompts.classes, prompts.pattern)
     return from_transformers.create(name, outputs, pretrained)
+
+
+def is_zero_shot(model: nn.Module | None) -> bool:
+    return isinstance(model, zero_shot.ZeroShot)
 
 
 def own_weights(model: nn.Module, weights: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
@@ -69,6 +85,8 @@ def own_preprocessing(model: nn.Module) -> Preprocessing | None:
 
 def own_names(model: nn.Module, outputs: int) -> ClassNames | None:
     """The classes and their other names, as the library has them."""
+    if isinstance(model, zero_shot.ZeroShot):
+        return vars(model)["class_names"], ()
     labels = from_transformers.labels(model) if from_transformers.config_of(model) else from_timm.labels(model, outputs)
     return names_of(labels) if len(labels) == outputs else None
 
@@ -78,12 +96,15 @@ def own_config(model: nn.Module) -> dict[str, Any]:
     return from_timm.config(model) if from_timm.settings_of(model) else from_transformers.config(model)
 
 
-def folder_files(config: Mapping[str, Any], classes: Sequence[str], preprocessing: Preprocessing) -> dict[str, Any]:
+def folder_files(
+    config: Mapping[str, Any], classes: Sequence[str], preprocessing: Preprocessing, *, multi_label: bool = False
+) -> dict[str, Any]:
     """By name, the JSON files that give the model's library the model, these classes and this preprocessing."""
     if "architecture" in config:
         return {"config.json": from_timm.config_with(config, classes, preprocessing)}
     if not config:
         return {}
     files = {"config.json": from_transformers.config_with(config, classes)}
+    files["config.json"] |= {"problem_type": "multi_label_classification"} if multi_label else {}
     processor = processor_file(preprocessing)
     return files | {"preprocessor_config.json": processor} if processor else files

@@ -67,6 +67,6 @@ def config(model: nn.Module) -> dict[str, Any]:
 
 
 def config_with(config: Mapping[str, Any], classes: Sequence[str]) -> dict[str, Any]:
-    # These classes exclude each other, whatever the task of the head that they replace.
+    # The task is that of these classes, not of the head that they replace.
     kept = {key: value for key, value in config.items() if key != "problem_type"}
     return {**kept, "id2label": dict(enumerate(classes)), "label2id": {name: n for n, name in enumerate(classes)}}
