@@ -19,7 +19,7 @@ demo: .venv/.installed
 	$(BIN)/ratherthan demo --out ratherthan-demo --overwrite
 
 test: setup
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: setup
 	$(BIN)/ruff check .

@@ -28,6 +28,7 @@ from ratherthan.graph.layers import find_layer
 from ratherthan.models.loading import ModelLike, ModelOptions, load_classifier
 from ratherthan.models.scores import Scores
 from ratherthan.relevance.attribution import Relevance, check_relevance
+from ratherthan.report.overview import overview
 from ratherthan.report.paths import shareable
 from ratherthan.store.indexing import check_folder, rows_to_overwrite
 from ratherthan.store.listing import list_images
@@ -39,7 +40,7 @@ from ratherthan.training.retraining import Training
 # Marks a folder as one that `run` or `demo` made, finished or not.
 _MARKER = ".ratherthan-run"
 _HELD_OUT = 0.5
-_TYPICAL, _MISTAKES = 4, 2
+_TYPICAL, _MISTAKES, _RELIED_ON = 4, 2, 4
 _DRAWN = "These teapots and vases are drawn by ratherthan, not photographed."
 
 
@@ -210,11 +211,12 @@ def _run(data: Any, folder: Path, model: ModelLike, options: dict[str, Any], sum
         f"{shareable(gallery.store.manifest.model)}, fine-tuned, classifies {gallery.accuracy:.1%} of {len(gallery)} "
         f"held-out images correctly. Its concepts are {gallery.concepts}.",
     ]
-    explanations, links = [], {}
+    explanations, links, left_out = [], {}, []
     for view, image in _questions(gallery):
         try:
             explanations.append(view.explain(image, method=method))
         except RatherthanError as error:
+            left_out.append(f"image {image}. {error}")
             note(f"Image {image} is left out of the report: {error}")
     if with_study and not gallery.is_multi_label:
         try:
@@ -225,9 +227,18 @@ def _run(data: Any, folder: Path, model: ModelLike, options: dict[str, Any], sum
             note("\n".join(study.conclusions))
         except RatherthanError as error:
             note(f"The paper's study is left out: {error}")
+    views = [*map(gallery.of_label, gallery.classes[:_TYPICAL])] if gallery.is_multi_label else [gallery]
+    overviews = [overview(view.store, max(2, _RELIED_ON // len(views)), shared.get("seed", 0)) for view in views]
     scores = training.test if isinstance(training.test, Scores) else None
     lines += [] if scores else str(training.test).splitlines()
     save_report(
-        explanations, report, title="Why this class rather than that?", summary=lines, scores=scores, links=links
+        explanations,
+        report,
+        title="Why this class rather than that?",
+        summary=lines,
+        scores=scores,
+        links=links,
+        overviews=overviews,
+        left_out=left_out,
     )
     return Run(training, gallery, explanations, report)

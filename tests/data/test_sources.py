@@ -182,7 +182,7 @@ def test_a_dataset_is_read_only_where_asked():
     [
         ([], "no images"),
         (iter([]), "cannot be read from a list_iterator"),
-        (["ab"], "not a pair"),
+        ([3], "not a pair"),
         ([(None, 0)], "Image 0 is a NoneType"),
         ([("a.png", 0.5)], "label of image 0 is 0.5"),
         ([("a.png", torch.tensor([0, 1]))], "label of image 0"),

@@ -67,7 +67,7 @@ def test_missing_files_are_named(tmp_path):
 
 def test_parquet(tmp_path):
     path = tmp_path / "names.parquet"
-    table = {"ID": [0, 1], "name": ["décor, blue", None], "channels": ["1 2", ""], "other": [[1], [2]]}
+    table = {"ID": [0, 1], "name": ["décor, blue", None], "channels": ["1 2", ""], "other": [[b"1"], [b"2"]]}
     pyarrow.parquet.write_table(pyarrow.table(table), path)
     assert read_table(path, COLUMNS) == [Row(1, EXPECTED[0]), Row(2, EXPECTED[1])]
     with pytest.raises(RatherthanError, match="neither text nor numbers"):

@@ -62,3 +62,8 @@ def test_added_removed_and_moved():
     ]
     changes = verified_changes(0, "blur2", frozenset([1, 2]), frozenset([2, 5]))
     assert [(change.concept, change.kind) for change in changes] == [(1, "removed"), (5, "added")]
+
+
+def test_two_empty_explanations_do_not_count_as_alike():
+    assert measures.overlap_floor([explained([]), explained([])]) is None
+    assert measures.overlap_floor([explained([]), explained([]), explained([1])]) == 0

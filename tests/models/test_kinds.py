@@ -70,10 +70,6 @@ def test_squashes_of_a_model_without_a_graph_are_undone():
         (lambda m, f: {"kind": m.classes(f), "box": m.box(f)}, "5 and 4 values"),
         (lambda m, f: ((z := m.classes(f)), m.age(torch.cat([z, f[:, :1]], 1))), "5 and 1 values"),
         (lambda m, f: m.classes(f).split([3, 2], 1), "3 and 2 values"),
-        (lambda m, f: m.classes(f).sigmoid(), "5 independent sigmoids"),
-        (lambda m, f: functional.logsigmoid(m.classes(f)), "independent sigmoids"),
-        (lambda m, f: ((z := m.classes(f)), z.sigmoid()), "independent sigmoids"),
-        (lambda m, f: (m.classes(f).sigmoid() + m.classes(-f).sigmoid_()) / 2, "independent sigmoids"),
     ],
 )
 def test_outputs_that_are_no_one_choice(ending, cause):
@@ -81,17 +77,33 @@ def test_outputs_that_are_no_one_choice(ending, cause):
         logits_found(Heads(ending))
 
 
+@pytest.mark.parametrize(
+    "ending",
+    [
+        lambda m, f: m.classes(f).sigmoid(),
+        lambda m, f: functional.logsigmoid(m.classes(f)),
+        lambda m, f: ((z := m.classes(f)), z.sigmoid()),
+    ],
+)
+def test_independent_sigmoids_are_a_multi_label_model_with_its_own_logits(ending):
+    graph = trace_module(snapshot(Heads(ending)), (3, 8, 8))
+    assert graph.multi_label
+    torch.testing.assert_close(graph(IMAGES)[0], Heads(lambda m, f: m.classes(f))(IMAGES))
+
+
 def test_an_exported_program_with_sigmoids(tmp_path):
     torch.export.save(torch.export.export(chain().append(nn.Sigmoid()), (IMAGES,)), tmp_path / "model.pt2")
-    with pytest.raises(RatherthanError, match="independent sigmoids"):
-        load_classifier(tmp_path / "model.pt2", {})
+    assert load_classifier(tmp_path / "model.pt2", {}).graph.multi_label
 
 
-@pytest.mark.parametrize(("problem", "outputs"), [("multi_label_classification", 3), ("regression", 1)])
-def test_a_config_that_names_another_task(problem, outputs):
-    config = transformers.ResNetConfig(depths=[1], hidden_sizes=[8], num_labels=outputs, problem_type=problem)
-    with pytest.raises(RatherthanError, match=problem):
-        logits_found(transformers.ResNetForImageClassification(config))
+def test_a_config_that_names_another_task():
+    def model(problem, outputs):
+        config = transformers.ResNetConfig(depths=[1], hidden_sizes=[8], num_labels=outputs, problem_type=problem)
+        return snapshot(transformers.ResNetForImageClassification(config))
+
+    assert trace_module(model("multi_label_classification", 3), (3, 8, 8)).multi_label
+    with pytest.raises(RatherthanError, match="regression"):
+        logits_found(model("regression", 1))
 
 
 def test_a_model_that_gets_a_new_head_may_end_in_sigmoids():

@@ -95,8 +95,7 @@ def test_audit_ask_compare_suppress_and_the_explorer_take_a_label(marked, table,
     gallery = ratherthan.load(marked[2].path)
     audit = ratherthan.audit(gallery, sample=4)
     assert [one.picture.index for group in audit.mistakes for one in group.mistakes] == [47]
-    best = audit.pairs[0].concepts[0]
-    assert best.favours == "red"
+    best = next(one for one in audit.pairs[0].concepts if one.favours == "red")
     assert gallery.ask(like=[1, 3, 5, 7], label="red").favours == "red"
     result = ratherthan.suppress(gallery, table, [best.concept], out=tmp_path / "new", labels=[*MARKS], label="red")
     assert result.by_class["blue"].after == 1

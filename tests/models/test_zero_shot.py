@@ -1,4 +1,7 @@
+import math
+
 import pytest
+import timm
 import torch
 import transformers
 from image_text import save_tiny
@@ -6,6 +9,7 @@ from small import drawings
 
 import ratherthan
 from ratherthan import RatherthanError
+from ratherthan.relevance import registers
 
 
 @pytest.mark.parametrize("family", ["Siglip", "CLIP"])
@@ -49,3 +53,17 @@ def test_other_formats_are_named_with_a_way_out(name, words, tmp_path):
     for model, options in ((tmp_path / name, {}), ("test_resnet", {"weights": tmp_path / name})):
         with pytest.raises(RatherthanError, match=words):
             ratherthan.index(model, drawings(2), **options)
+
+
+def test_a_register_gets_no_heat_and_the_total_stays(monkeypatch):
+    torch.manual_seed(0)
+    model, image = timm.create_model("test_vit2", img_size=64, depth=2).eval(), torch.randn(3, 64, 64)
+    with torch.no_grad():
+        model.pos_embed[0, -1] += 9 * torch.randn(model.embed_dim)
+    (found,) = ratherthan.ConceptModel(model).heatmaps(image, target=0)
+    monkeypatch.setattr(registers, "_OUTLIER", math.inf)
+    (plain,) = ratherthan.ConceptModel(model).heatmaps(image, target=0)
+    assert plain[48:, 48:].any()
+    assert not found[48:, 48:].any()
+    assert found[:48].all()
+    assert float(found.sum()) == pytest.approx(float(plain.sum()), rel=1e-3)

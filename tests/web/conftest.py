@@ -20,9 +20,9 @@ def served(small_model, tmp_path):
 
 
 @contextmanager
-def _serving(gallery, port=0):
-    with listen(Access(), port) as listener:
-        server = server_for(create_app(gallery))
+def _serving(gallery, port=0, access=None):
+    with listen(access or Access(), port) as listener:
+        server = server_for(create_app(gallery, access))
         thread = threading.Thread(target=server.run, args=([listener],))
         address = home_address(Access(), listener)
         thread.start()
@@ -67,3 +67,11 @@ def tab(browser):
     yield page
     page.close()
     assert not faults
+
+
+@pytest.fixture
+def visit(tab, client):
+    """Opens a path of the explorer, which must ask no other host for anything."""
+    home = str(client.base_url)
+    yield lambda path: tab.goto(home + path)
+    assert all(address.startswith((home, "data:", "blob:")) for address in tab.asked)

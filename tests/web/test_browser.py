@@ -17,13 +17,6 @@ BROKEN_IMAGES = "[...document.images].filter(image => image.complete && !image.n
 OVERFLOW = "document.documentElement.scrollWidth - innerWidth"
 
 
-@pytest.fixture
-def visit(tab, client):
-    home = str(client.base_url)
-    yield lambda path: tab.goto(home + path)
-    assert all(address.startswith((home, "data:")) for address in tab.asked)
-
-
 def tab_to(tab, selector):
     """With the keyboard alone."""
     for _ in range(80):
@@ -142,7 +135,7 @@ def test_the_edited_photo_follows_the_ticks(tab, visit, served):
     tab.click("#swap-all")
     expect(edited).to_have_attribute("src", with_all)
     tab.select_option("#concepts", "groups")
-    expect(tab.locator(".badge")).to_contain_text("swap")
+    expect(tab.locator(".proof .badge")).to_contain_text("swap")
 
 
 def test_renaming_and_marking(tab, visit, served):
@@ -165,9 +158,8 @@ def test_renaming_and_marking(tab, visit, served):
     expect(tab.locator("h1")).to_contain_text(MARKUP)
 
     visit(f"concepts/{served.store.parts.first}")
-    expect(tab.locator(".if-marked")).to_be_hidden()
     tab.check("[data-spurious]")
-    expect(tab.get_by_text("takes only groups")).to_be_visible()
+    expect(tab.locator("#command")).to_contain_text(f"--concept {id} {served.store.parts.first} ")
 
 
 def test_every_view_fits_a_phone(tab, visit):

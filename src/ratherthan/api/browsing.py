@@ -15,7 +15,7 @@ from cachetools import LRUCache
 from PIL import Image
 from torch import Tensor
 
-from ratherthan.api.explanation import HOLDERS, Explanation, Which
+from ratherthan.api.explanation import Explanation, Which
 from ratherthan.api.gallery import Gallery
 from ratherthan.concepts.basis import Basis, Kind
 from ratherthan.concepts.examples import crop, find_examples
@@ -24,6 +24,7 @@ from ratherthan.contrast.explaining import Settings, explain_query
 from ratherthan.contrast.result import Side
 from ratherthan.errors import RatherthanError
 from ratherthan.models.scores import Scores
+from ratherthan.reliance.census import census_of
 from ratherthan.report.listed import whole_photo
 from ratherthan.report.overlays import smoothed, spotlight
 from ratherthan.report.surround import Surround, surrounded
@@ -76,12 +77,13 @@ class Use:
 class Browser:
     """`upload`, `explain`, `heatmaps` and `examples` may run the whole model: call them from one thread."""
 
-    def __init__(self, gallery: Gallery) -> None:
+    def __init__(self, gallery: Gallery, sibling: "Browser | None" = None) -> None:
+        """It shares the uploads of a `sibling`, which is for another label."""
         self.gallery, self.store, self.table = gallery, gallery.store, gallery.store.table
         # A model may have thousands of outputs, so the matrix has only the classes that occur.
         used, numbers = np.unique([self.table.labels, self.table.predictions], return_inverse=True)
         self.scores = Scores.count([gallery.classes[number] for number in used], *numbers.reshape(2, -1))
-        self._uploads = LRUCache[str, ReadImage](KEPT_UPLOADS)
+        self._uploads: LRUCache[str, ReadImage] = sibling._uploads if sibling else LRUCache(KEPT_UPLOADS)
         self._queries = LRUCache[tuple[int | str, int], Query](8)
         self._answers = LRUCache[Question, tuple[Explanation, list[Concept]]](
             _KEPT_ANSWERS, getsizeof=lambda answer: _WEIGHT_OF_PARTS if answer[0].kind == "parts" else 1
@@ -187,26 +189,33 @@ class Browser:
         return [NearMiss(index, path, similarity) for (index, similarity), path in zip(found, paths, strict=True)]
 
     def heatmaps(self, explanation: Explanation, ids: Sequence[int]) -> list[dict[Which, Image.Image]]:
-        """Each concept on both images. Where it is weaker than on the image that has it, it is dimmer too."""
+        """Each concept on both images. On the image that has less of it, it is as much dimmer."""
         picture, pair = self.store.preprocessing.picture, explanation.pair
         images: dict[Which, Query] = {"query": pair.query}
         if pair.donor is not None:
             images["near_miss"] = pair.donor
         strengths = {on: [*map(smoothed, explanation.heatmaps(on, ids))] for on in images}
-        lacking, drawn = {reason.concept.id for reason in explanation.lacks}, []
+        basis, drawn = self.store.basis(explanation.kind_of(ids)), []
+        amounts = {on: basis.amounts_in(image, ids).tolist() for on, image in images.items()}
+        lacking = {reason.concept.id for reason in explanation.lacks}
         for place, id in enumerate(ids):
+            most, pictures = max(amounts, key=lambda on: amounts[on][place]), {}
             side: Side = "lacks" if id in lacking else "contains"
-            full = float(strengths[HOLDERS[side]][place].max())
-            drawn.append(
-                {
-                    on: surrounded(
-                        spotlight(picture(image.pixels), strengths[on][place], side, full),
-                        Surround.of(image.original, self.store.preprocessing),
-                    )
-                    for on, image in images.items()
-                }
-            )
+            for on, image in images.items():
+                strength, share = strengths[on][place], amounts[on][place] / max(amounts[most][place], 1e-30)
+                lit = spotlight(picture(image.pixels), strength, side, float(strength.max()) / max(share, 1e-6))
+                pictures[on] = surrounded(lit, Surround.of(image.original, self.store.preprocessing))
+            drawn.append(pictures)
         return drawn
+
+    def showing(self, concept: Concept) -> list[int]:
+        """The indices of the images that show a part or a group, from most to least."""
+        basis = self.store.basis(concept.kind)
+        return list(self.table.indices[census_of(basis).ranked([concept.id - basis.first])].tolist())
+
+    def largest_use(self, kind: Kind) -> float:
+        """Of any concept of that kind, by any class."""
+        return float(self._usage(kind)[1].max())
 
     def _basis(self, id: int, kind: Kind | None) -> Basis:
         bases = self.store.bases(kind)

@@ -16,6 +16,7 @@ from ratherthan.errors import RatherthanError
 from ratherthan.graph.devices import HalvingBatches, default_batch_size, pick_device
 from ratherthan.graph.layers import default_layer, list_layers, unknown_layer
 from ratherthan.models.classifier import MANIFEST, Classifier
+from ratherthan.models.libraries import Prompts
 from ratherthan.models.loading import ModelLike, ModelOptions, load_classifier, open_module
 from ratherthan.relevance.attribution import Attribution, Classes, Relevance, check_relevance
 from ratherthan.store.gallery import attribution_for
@@ -38,7 +39,8 @@ class ConceptModel:
     ) -> None:
         check_relevance(relevance)
         if isinstance(model, nn.Module) or not ((Path(model) / MANIFEST).is_file() or Path(model).suffix == ".pt2"):
-            model = open_module(model, options.pop("weights", None))
+            prompts = Prompts(() if (classes := options.get("classes")) is None else classes, options.get("prompt"))
+            model = open_module(model, options.pop("weights", None), prompts=prompts)
         if (
             isinstance(model, nn.Module)
             and layer is not None

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Literal
@@ -23,9 +23,10 @@ from ratherthan.models.scores import Scores
 from ratherthan.report.edits import edited_photo, with_edits
 from ratherthan.report.explanations import explanation_page, notebook_cell, report_page
 from ratherthan.report.frames import frame
+from ratherthan.report.overview import Overview
 from ratherthan.report.photos import Photo
 from ratherthan.report.surround import Surround
-from ratherthan.report.text import explanation_text
+from ratherthan.report.text import explanation_text, titled
 from ratherthan.report.view import ExplanationView, outline, with_examples, with_heatmaps
 from ratherthan.store.pairs import NearMiss
 from ratherthan.terminal import track
@@ -169,9 +170,19 @@ class Explanation:
         each_alone = [self.edited_picture([card.reason.concept.id]) for card in view.cards]
         return with_edits(view, self._edits_by_part(ids), self.edited_photo(ids), each_alone)
 
-    def view(self) -> ExplanationView:
-        """All that is drawn."""
-        view = self.outline()
+    def _with_choice(self, view: ExplanationView, ids: Sequence[int]) -> ExplanationView:
+        said = self.what_if(ids)
+        which = ", ".join(map(titled, self.store.concepts(ids, self.kind_of(ids)))) or "nothing"
+        how = "the edited photo has" if view.has_edits else "the swap takes"
+        remark = (
+            f"By choice, {how} {which}. The model then says {said.prediction}, with a margin of {said.margin:+.2f}."
+        )
+        photos = (*view.photos[:2], self.edited_photo(ids)) if view.has_edits else view.photos
+        return replace(view, photos=photos, contrast=replace(view.contrast, notes=(*view.contrast.notes, remark)))
+
+    def view(self, concepts: Sequence[int] | None = None) -> ExplanationView:
+        """All that is drawn, with the explanation's own edits or with those of these concepts."""
+        view = self.outline() if concepts is None else self._with_choice(self.outline(), concepts)
         reasons, maps = [card.reason for card in view.cards], dict[int, Tensor]()
         if not view.has_edits:
             for side, on in HOLDERS.items():
@@ -182,14 +193,14 @@ class Explanation:
         found = find_examples(self.answer.basis, [reason.concept.id for reason in reasons], among=among)
         return with_examples(view, [[crop(self.store, example) for example in examples] for examples in found])
 
-    def to_html(self) -> str:
+    def to_html(self, concepts: Sequence[int] | None = None) -> str:
         """A whole page that needs no other file and no network."""
-        return explanation_page(self.view())
+        return explanation_page(self.view(concepts))
 
-    def to_png(self) -> bytes:
+    def to_png(self, concepts: Sequence[int] | None = None) -> bytes:
         from ratherthan.report.poster import poster
 
-        return poster(self.view())
+        return poster(self.view(concepts))
 
     def _repr_html_(self) -> str:
         return notebook_cell(self.view())
@@ -237,7 +248,12 @@ def save_report(
     summary: Sequence[str] = (),
     scores: Scores | None = None,
     links: Mapping[str, str] = MappingProxyType({}),
+    overviews: Sequence[Overview] = (),
+    left_out: Sequence[str] = (),
 ) -> None:
-    """One page of several explanations, under paragraphs of `summary`, a confusion matrix and links by label."""
+    """One page of several explanations, under paragraphs of `summary`, a confusion matrix and links by label.
+
+    `left_out` says why some images have no explanation.
+    """
     views = [explanation.view() for explanation in track(explanations, "Drawing")]
-    write_atomically(path, report_page(views, title, summary, scores, links).encode())
+    write_atomically(path, report_page(views, title, summary, scores, links, overviews, left_out).encode())

@@ -33,7 +33,7 @@ def _leads(store: OpenGallery, findings: Findings) -> Iterator[Lead]:
         finding = opening + f" Erasing it fixes {len(fixed)} of the {count(wrong, 'mistake')}." * bool(fixed)
         step = "Look at its pictures. If it should not matter, train a model without it."
         images = tuple(one.picture.index for one in fixed)
-        return Lead(finding, anchor, step, suppress_command(store, " ".join(map(str, theme.ids))), images)
+        return Lead(finding, anchor, step, suppress_command(store, " ".join(map(str, theme.ids))), images, theme.ids[0])
 
     suspects: dict[Theme, Decider] = {}
     for one in (decider for pair in findings.pairs for decider in pair.concepts):

@@ -162,13 +162,17 @@ class Cue:
 
 @dataclass(frozen=True)
 class Lead:
-    """Something to check first. `anchor` is its place on the page, and `command` carries out the next `step`."""
+    """Something to check first. `anchor` is its place on the page, and `command` carries out the next `step`.
+
+    `images` are the indices that it is about, and `concept` is the id.
+    """
 
     finding: str
     anchor: str
     step: str
     command: str | None = None
     images: tuple[int, ...] = ()
+    concept: int | None = None
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 from ratherthan.cli.options import Commands, add_command, add_gallery, add_label, open_gallery
 from ratherthan.errors import RatherthanError
 from ratherthan.files import check_not_stored
+from ratherthan.report.paths import shareable
 from ratherthan.terminal import note, printable
 
 
@@ -74,13 +75,14 @@ def _explain(options: argparse.Namespace) -> None:
         views=options.views,
         max_concepts=options.max_concepts,
     )
-    kept, failed = [], 0
+    kept, failed = [], list[str]()
     for place, explanation in enumerate(explanations):
         if isinstance(explanation, RatherthanError):
             if len(options.images) == 1:
                 raise explanation
             note(f"{options.images[place]}: {explanation}")
-            failed += 1
+            name = options.images[place]
+            failed.append(f"{shareable(name)}. {str(explanation).replace(name, shareable(name))}")
             continue
         if options.json:
             print(json.dumps(explanation.to_dict(), allow_nan=False), flush=True)
@@ -92,7 +94,9 @@ def _explain(options: argparse.Namespace) -> None:
         elif outputs:
             kept.append(explanation)
     if kept:
-        save_report(kept, outputs[0], title=f"{len(kept)} explanations")
+        save_report(kept, outputs[0], title=f"{len(kept)} explanations", left_out=failed)
         note(f"Wrote {outputs[0]}")
     if failed:
-        raise RatherthanError(f"{failed} of {len(options.images)} images could not be explained. See above for why.")
+        raise RatherthanError(
+            f"{len(failed)} of {len(options.images)} images could not be explained. See above for why."
+        )

@@ -48,8 +48,12 @@ def add_only(parser: argparse.ArgumentParser) -> None:
 
 def add_label(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--label", metavar="NAME", help="for a multi-label model: the label in question")
+    add_threshold(parser)
+
+
+def add_threshold(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--threshold", type=float, metavar="P", help="the probability from which it counts (default: 0.5)"
+        "--threshold", type=float, metavar="P", help="the probability from which a label counts (default: 0.5)"
     )
 
 

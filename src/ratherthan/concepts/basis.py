@@ -67,6 +67,10 @@ class Basis(ABC):
         """How much of each concept each place of those gallery images shows: `(images, concepts, rows, columns)`."""
 
     @abstractmethod
+    def amounts_in(self, image: Query, ids: Sequence[int]) -> Tensor:
+        """How much of each concept any one image shows."""
+
+    @abstractmethod
     def relevance(self, indices: Indices, *, positive: bool = False) -> Tensor:
         """`(images, concepts)`, for each gallery image's own prediction. `positive` leaves out what speaks against."""
 

@@ -41,6 +41,9 @@ class ChannelSets(Basis):
     def presence(self, indices: Indices, ids: Iterable[int] | None = None) -> Tensor:
         return self.presence_in(self.store.table.activations(indices), ids)
 
+    def amounts_in(self, image: Query, ids: Sequence[int]) -> Tensor:
+        return self.presence_in(image.state.activation[:1], ids)[0].mean((1, 2))
+
     def relevance(self, indices: Indices, *, positive: bool = False) -> Tensor:
         by_channel = self.store.table.relevance(indices)
         return self.groups.pooled(by_channel.clamp(min=0) if positive else by_channel)

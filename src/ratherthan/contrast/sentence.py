@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 
 from ratherthan.contrast.result import Reason, Role, Side, Span
-from ratherthan.contrast.wording import a_class
+from ratherthan.contrast.wording import a_class, class_words
+from ratherthan.data.labels import absence_of
 
 Spans = tuple[Span, ...]
 
@@ -62,6 +63,8 @@ def _mentions(reasons: Sequence[Reason], ambiguous: set[int], *, definite: bool 
 
 def _opening(fact: str, foil: str) -> str:
     this, that = a_class(fact), a_class(foil)
+    if absence_of(fact) == foil or absence_of(foil) == fact:
+        this, that = class_words(fact), class_words(foil)
     if this == that:
         this, that = f"class {fact}", f"class {foil}"
     return f"The model classified the image as {this} instead of {that}"

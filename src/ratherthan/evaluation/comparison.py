@@ -16,7 +16,7 @@ from ratherthan.evaluation.population import Population
 from ratherthan.evaluation.trials import Trial
 from ratherthan.models.decision import Decision, TopClass
 from ratherthan.store.pairs import Pair
-from ratherthan.store.queries import run_queries, stored_queries
+from ratherthan.store.queries import ReadImage, run_queries, stored_image, stored_queries
 
 METHODS: tuple[Method, ...] = ("paper", "verified")
 RANDOM_ORDERS = 3

@@ -18,7 +18,7 @@ from ratherthan.evaluation.inference import Json
 from ratherthan.evaluation.trials import Trial
 from ratherthan.models.decision import Decision
 from ratherthan.store.pairs import Pair
-from ratherthan.store.queries import run_queries, stored_queries
+from ratherthan.store.queries import run_queries, stored_image, stored_queries
 
 
 @dataclass(frozen=True)

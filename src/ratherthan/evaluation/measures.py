@@ -73,9 +73,14 @@ def holds(copies: Iterable[Altered]) -> float | None:
 
 
 def overlap(copies: Iterable[Altered]) -> float | None:
-    """The mean Jaccard index of the clean image's and the copy's concepts, among the same copies."""
+    """The mean Jaccard index of the clean image's and the copy's concepts, among the same copies.
+
+    Two empty explanations have nothing in common and nothing apart, so they are left out.
+    """
     return _mean(
-        jaccard(copy.clean.concepts, copy.concepts) for copy in copies if copy.keeps_fact and copy.concepts is not None
+        jaccard(copy.clean.concepts, copy.concepts)
+        for copy in copies
+        if copy.keeps_fact and copy.concepts is not None and (copy.concepts or copy.clean.concepts)
     )
 
 
@@ -84,4 +89,4 @@ def overlap_floor(explanations: Iterable[Explained]) -> float | None:
     questions = defaultdict(list)
     for one in explanations:
         questions[one.fact, one.foil].append(one.concepts)
-    return _mean(jaccard(*two) for answers in questions.values() for two in combinations(answers, 2))
+    return _mean(jaccard(*two) for answers in questions.values() for two in combinations(answers, 2) if any(two))

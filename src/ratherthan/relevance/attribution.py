@@ -15,6 +15,7 @@ from ratherthan.graph.graph import INPUT, Graph
 from ratherthan.graph.operators import UNSQUASHED
 from ratherthan.graph.split import Split, State
 from ratherthan.relevance.propagation import with_rules
+from ratherthan.relevance.registers import token_sums, without_registers
 
 Relevance = Literal["lrp", "gradient"]
 Classes = int | Sequence[int] | Tensor
@@ -50,7 +51,10 @@ class Attribution:
 
     @cached_property
     def _trunk(self) -> Graph:
-        return self._prepared(self.split.graph.between([INPUT], self.split.frontier))
+        """Gives the frontier and then, for LRP on a transformer, the residual stream."""
+        graph, frontier = self.split.graph, self.split.frontier
+        stream = token_sums(graph.between([INPUT], frontier), self.split.layer) if self.kind == "lrp" else []
+        return self._prepared(graph.between([INPUT], [*frontier, *stream]))
 
     def check_rules(self) -> None:
         """Raise now if an operator has no rule."""
@@ -101,7 +105,8 @@ class Attribution:
         with recording(self.split.device):
             pixels = image.detach().to(self.split.device, torch.float32)[None]
             pixels = pixels.clone(memory_format=torch.channels_last).requires_grad_()
-            native, *bypass = self._trunk(pixels)
+            values, count = self._trunk(pixels), len(self.split.frontier)
+            (native, *bypass), stream = values[:count], values[count:]
             if not native.requires_grad:
                 raise RatherthanError(
                     f"No gradient leads from {layer.name!r} to the pixels, so there are no heatmaps. "
@@ -114,7 +119,7 @@ class Attribution:
                 (arrived,) = torch.autograd.grad(activation, pixels, flow * mask, retain_graph=True)
                 maps[place] = (arrived if self.kind == "lrp" else arrived * pixels.detach())[0].sum(0)
         _check_finite(maps)
-        return maps
+        return without_registers(maps, stream, layer.grid((image.shape[1], image.shape[2]))) if stream else maps
 
 
 def _one_hot(classes: Classes, logits: Tensor) -> Tensor:

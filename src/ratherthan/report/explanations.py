@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from ratherthan.models.scores import Scores
+from ratherthan.report.overview import Overview
 from ratherthan.report.pages import render
 from ratherthan.report.view import ExplanationView
 
@@ -18,8 +19,20 @@ def report_page(
     summary: Sequence[str],
     scores: Scores | None,
     links: Mapping[str, str],
+    overviews: Sequence[Overview],
+    left_out: Sequence[str],
 ) -> str:
-    return render(__package__, "report.html", views=views, title=title, summary=summary, scores=scores, links=links)
+    return render(
+        __package__,
+        "report.html",
+        views=views,
+        title=title,
+        summary=summary,
+        scores=scores,
+        links=links,
+        overviews=overviews,
+        left_out=left_out,
+    )
 
 
 def notebook_cell(view: ExplanationView) -> str:

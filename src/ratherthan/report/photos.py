@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
 from PIL import Image
 
 from ratherthan.contrast.result import Side
@@ -31,11 +32,23 @@ class Pin(NamedTuple):
     place: Place
 
 
+def _path(region: Mask) -> str:
+    """Coarse strips, on a square of 100 for the longer side."""
+    step = max(1, max(region.shape) // 32)
+    side, coarse = 100 * step / max(region.shape), region[step // 2 :: step, step // 2 :: step]
+    rows, columns = np.nonzero(np.diff(coarse, axis=1, prepend=False, append=False))
+    return "".join(
+        f"M{left * side:.0f} {row * side:.1f}H{right * side:.0f}v{side + 0.1:.1f}H{left * side:.0f}z"
+        for row, left, right in zip(rows[::2], columns[::2], columns[1::2], strict=True)
+    )
+
+
 @dataclass(frozen=True)
 class Photo:
     """The model calls it `name`, and `side` is "contains" if that is the fact.
 
     `outlines` is a transparent layer, so that what the model has `seen` stays as it is.
+    `areas` has each letter's region as an SVG path, for a pointer.
     """
 
     role: str
@@ -47,6 +60,7 @@ class Photo:
     surround: Surround | None = None
     outlines: Image.Image | None = None
     pins: Sequence[Pin] = ()
+    areas: Sequence[tuple[str, str]] = ()
 
     @cached_property
     def picture(self) -> Image.Image:
@@ -70,7 +84,8 @@ class Photo:
         layer = enlarged(Image.new("RGBA", self.picture.size), _OUTLINES_SIDE)
         for mark in map(self._placed, marks):
             layer = outlined(layer, mark.region, TINTS[mark.side])
-        return replace(self.lettered(marks), outlines=layer if marks else None)
+        areas = [(mark.letter, _path(self._placed(mark).region)) for mark in marks if mark.letter]
+        return replace(self.lettered(marks), outlines=layer if marks else None, areas=areas)
 
     @property
     def flattened(self) -> Image.Image:

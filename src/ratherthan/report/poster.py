@@ -13,7 +13,7 @@ from ratherthan.report.charts import margin_chart
 from ratherthan.report.letters import RADIUS
 from ratherthan.report.overlays import TINTS
 from ratherthan.report.photos import Photo
-from ratherthan.report.text import count, range_lengths, sign, signed
+from ratherthan.report.text import count, range_lengths, sign, signed, told_apart
 from ratherthan.report.view import Card, ExplanationView
 from ratherthan.terminal import printable
 
@@ -84,6 +84,10 @@ def _photo(canvas: Canvas, photo: Photo, x: float, y: float, side: float) -> flo
     return height
 
 
+def _class_name(view: ExplanationView, photo: Photo) -> str:
+    return told_apart(photo.name, view.foil if photo.name == view.fact else view.fact)
+
+
 def _three_photos(canvas: Canvas, view: ExplanationView, y: float) -> float:
     height = 0.0
     for place, photo in enumerate(view.photos):
@@ -92,7 +96,7 @@ def _three_photos(canvas: Canvas, view: ExplanationView, y: float) -> float:
         if photo.margin is not None:
             right = x + max(_fitted(photo.picture, _THIRD)[0], 200)
             canvas.text(f"margin {signed(photo.margin)}", right, y, 12, _MUTED, anchor="ra")
-        canvas.text(photo.name, x, y + 17, 17, _COLOURS[photo.side], bold=True, width=_THIRD)
+        canvas.text(_class_name(view, photo), x, y + 17, 17, _COLOURS[photo.side], bold=True, width=_THIRD)
         height = max(height, _photo(canvas, photo, x, y + 46, _THIRD))
     return y + height + 76 + _GAP
 
@@ -102,7 +106,7 @@ def _pair(canvas: Canvas, view: ExplanationView, y: float) -> float:
     for photo in view.photos:
         indent = text_width(f"{photo.role}: ", 14)
         canvas.text(f"{photo.role}: ", x, y, 14, _INK)
-        canvas.text(photo.name, x + indent, y, 14, _COLOURS[photo.side], bold=True, width=_PHOTO - indent)
+        canvas.text(_class_name(view, photo), x + indent, y, 14, _COLOURS[photo.side], bold=True, width=_PHOTO - indent)
         height = max(height, _photo(canvas, photo, x, y + 26, _PHOTO))
         x += _PHOTO + _GAP
     height = max(height, _LOWEST_CHART) if view.contrast.near_miss else height
@@ -120,7 +124,11 @@ def _chart(canvas: Canvas, view: ExplanationView, x: float, y: float, width: flo
     canvas.box(x, y + chart.zero - 12, width, 12, "#fcf2e9")
     canvas.line([(x, y + chart.zero), (x + width, y + chart.zero)], _MUTED, 1)
     canvas.text("0", x + 7, y + chart.zero - 16, 11, _MUTED)
-    fact, foil, room = f"{view.fact} leads", f"{view.foil} leads", width * 0.6
+    fact, foil, room = (
+        f"{told_apart(view.fact, view.foil, 18)} leads",
+        f"{told_apart(view.foil, view.fact, 18)} leads",
+        width * 0.6,
+    )
     canvas.text(fact, x + width - 12, y + 9, 12, _COLOURS["contains"], bold=True, anchor="ra", width=room)
     canvas.text(foil, x + 12, y + height - 24, 12, _COLOURS["lacks"], bold=True, width=room)
     for before, step in pairwise(chart.steps):

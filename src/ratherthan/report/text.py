@@ -1,6 +1,7 @@
 """An explanation for the terminal."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import takewhile
 
 from ratherthan.concepts.names import Concept
 from ratherthan.contrast.result import Contrast, Difference, Reason, Source
@@ -27,6 +28,16 @@ def aligned(rows: Sequence[Sequence[object]]) -> list[str]:
 
 def titled(concept: Concept) -> str:
     return f"{concept.title} (concept {concept.id})" if concept.name else concept.title
+
+
+def told_apart(name: str, other: str, limit: int = 26) -> str:
+    """At most so long, and cut so that it still differs from the other name."""
+    if len(name) <= limit:
+        return name
+    alike = sum(takewhile(bool, map(str.__eq__, name, other)))
+    start = max(0, min(alike - limit // 3, len(name) - limit + 1))
+    shown = f"…{name[start:]}" if start > 0 and alike > limit - 4 else name
+    return shown if len(shown) <= limit else f"{shown[: limit - 1]}…"
 
 
 def share(value: float) -> str:

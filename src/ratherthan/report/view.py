@@ -54,12 +54,15 @@ class Card:
 
 @dataclass(frozen=True)
 class ExplanationView:
-    """`photos` are the query, then any near miss, then any edited photo. `cards` are for the first reasons."""
+    """`photos` are the query, then any near miss, then any edited photo. `cards` are for the first reasons.
+
+    `true_class` is there for a mistake.
+    """
 
     contrast: Contrast
     layer_channels: int
     photos: tuple[Photo, ...]
-    is_mistake: bool
+    true_class: str | None
     cards: tuple[Card, ...]
 
     @property
@@ -156,7 +159,9 @@ def outline(
     if contrast.edited_area is None:
         # They match their heatmaps in size. A photo that is edited keeps the model's own pixels.
         photos = [replace(photo, seen=enlarged(photo.seen)) for photo in photos]
-    return ExplanationView(contrast, layer_channels, tuple(photos), is_mistake, cards)
+    return ExplanationView(
+        contrast, layer_channels, tuple(photos), class_words(label) if label and is_mistake else None, cards
+    )
 
 
 def with_heatmaps(view: ExplanationView, heatmaps: Sequence[Tensor]) -> ExplanationView:

@@ -98,7 +98,7 @@ def fit_last_layer(
             logits = given + standard @ weight.T + offset * bias
             loss = (
                 _balanced_loss(logits, labels, labels)
-                + penalty * weight.square().sum()
+                + penalty * weight.square().sum() / (2 * classes if labels.ndim > 1 else 1)
                 + _disagreement(logits, labels, versions)
             )
             loss.backward()

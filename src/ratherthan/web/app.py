@@ -19,6 +19,7 @@ from ratherthan.errors import Outdated, RatherthanError
 from ratherthan.web import routes, views
 from ratherthan.web.guard import Access, BodyLimit, Guard
 from ratherthan.web.shared import MAX_UPLOAD, Explorer
+from ratherthan.web.wording import invalid_request, refusal_for_browser
 
 _STATUSES = {
     ImageTooLarge: 413,
@@ -53,14 +54,18 @@ def _described(error: Exception) -> tuple[int, str]:
 
 async def _refuse(request: Request, error: Exception) -> Response:
     status, detail = _described(error)
-    if request.url.path.startswith("/api/"):
+    is_api = request.url.path.startswith("/api/")
+    # The pages' own scripts send a header that a browser's address bar and most programs do not.
+    if not is_api or "explorer-page" in request.headers:
+        detail = invalid_request(error) if isinstance(error, RequestValidationError) else refusal_for_browser(detail)
+    if is_api:
         return JSONResponse({"detail": detail.encode(errors="backslashreplace").decode()}, status)
     return views.page("problem.html", request.app.state.explorer, status, detail=detail)
 
 
-def create_app(gallery: Gallery, access: Access | None = None) -> FastAPI:
+def create_app(gallery: Gallery, access: Access | None = None, *, threshold: float | None = None) -> FastAPI:
     """By default it answers under loopback names only."""
-    explorer = Explorer(gallery)
+    explorer = Explorer(gallery, threshold)
 
     @asynccontextmanager
     async def running(app: FastAPI) -> AsyncIterator[None]:

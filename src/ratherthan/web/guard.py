@@ -11,12 +11,18 @@ from urllib.parse import urlsplit
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import JSONResponse, RedirectResponse, Response
+from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ratherthan.errors import RatherthanError
 
 _SMALL_BODY = 2**20
+# It says nothing of the gallery, since anyone may see it.
+_SIGN_IN = """<!doctype html><html lang="en"><meta charset="utf-8"><meta name="color-scheme" content="light dark">
+<meta name="viewport" content="width=device-width, initial-scale=1"><title>Token needed · ratherthan</title>
+<body style="font: 16px/1.5 system-ui, sans-serif; max-width: 30rem; margin: 3rem auto; padding: 1rem">
+<h1>This explorer needs its token</h1><p>Open the address that the server printed, or ask whoever started it.</p>
+<form><label>Token <input name="token" type="password" required autofocus></label> <button>Open</button></form>"""
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; "
     "img-src 'self' data:; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
@@ -125,6 +131,8 @@ def _signing_in(request: Request, token: str) -> Response | None:
     scheme, _, given = request.headers.get("authorization", "").partition(" ")
     if (scheme.lower() == "bearer" and _same(given, token)) or _same(request.cookies.get(cookie, ""), proof):
         return None
+    if "text/html" in request.headers.get("accept", ""):
+        return HTMLResponse(_SIGN_IN, 401, {"WWW-Authenticate": "Bearer"})
     return _refusal(401, "This server needs its token. Add ?token=TOKEN, or send it as a Bearer authorization.")
 
 

@@ -2,7 +2,9 @@
 
 import asyncio
 import io
-from typing import Annotated, Literal
+import re
+from typing import Annotated, Any, Literal
+from urllib.parse import quote
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 
@@ -118,13 +120,34 @@ async def list_near_misses(
     response_class=Response,
     responses={200: {"content": {"text/html": _FILE, "image/png": _FILE}}},
 )
-async def download(explorer: Open, question: Asked, format: Literal["html", "png"] = "html") -> Response:
-    explanation = await explorer.explain(question)
+async def download(
+    explorer: Open,
+    question: Asked,
+    format: Literal["html", "png"] = "html",
+    swap: Annotated[
+        str | None, Query(pattern=r"^(\d{1,9}(-\d{1,9})*)?$", description="Other ticks, as in 3-17.")
+    ] = None,
+) -> Response:
+    why, ids = await explorer.explain(question), None if swap is None else [*map(int, filter(None, swap.split("-")))]
+    near_miss, settings = question.near_miss, question.settings
+    words = [
+        f"why {question.image} {why.fact[:40]} not {why.foil[:40]}",
+        why.kind if settings.method == "verified" else f"paper {settings.range}",
+        "" if near_miss is None else f"near {near_miss}",
+        "" if ids is None else f"with {(swap or 'none')[:60]}",
+    ]
+    name = re.sub(r"\W+", "-", " ".join(filter(None, words)))
     return Response(
-        await explorer.in_turn(lambda: explanation.to_png() if format == "png" else explanation.to_html()),
+        await explorer.in_turn(why.to_png if format == "png" else why.to_html, ids),
         media_type="image/png" if format == "png" else "text/html",
-        headers={"Content-Disposition": f'attachment; filename="why-{question.image}.{format}"'},
+        headers={"Content-Disposition": f"attachment; filename*=UTF-8''{quote(name)}.{format}"},
     )
+
+
+@router.get("/ask")
+async def ask(explorer: Open, words: str) -> dict[str, Any]:
+    """What `ratherthan ask --json` prints."""
+    return (await explorer.in_turn(explorer.gallery.ask, words)).to_dict()
 
 
 def _described(explorer: Open, concept: Concept) -> schemas.ConceptInfo:

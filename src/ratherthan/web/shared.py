@@ -4,6 +4,7 @@ import asyncio
 import shlex
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, ParamSpec, TypeVar
 
@@ -13,7 +14,9 @@ from pydantic import BeforeValidator
 from ratherthan.api.browsing import Browser, Order, Question
 from ratherthan.api.explanation import Explanation, WhatIf
 from ratherthan.api.gallery import Gallery
+from ratherthan.auditing.audit import Audit, audit
 from ratherthan.concepts.basis import Kind
+from ratherthan.concepts.names import Concept
 from ratherthan.contrast.explaining import Settings
 from ratherthan.contrast.result import Method
 from ratherthan.errors import Outdated
@@ -22,18 +25,39 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 MAX_UPLOAD = 32 * 2**20
-_UPLOADS_AT_ONCE = 4
+_UPLOADS_AT_ONCE, _AUDITED = 4, 32
 
 
 class Explorer:
     """Passes through the whole model, edits too, take turns. Swaps need the head only, and have their own queue."""
 
-    def __init__(self, gallery: Gallery) -> None:
-        self.gallery, self.browser = gallery, Browser(gallery)
+    def __init__(self, gallery: Gallery, threshold: float | None = None) -> None:
+        """It is for the first label of a multi-label gallery, and `of` gives those for the others."""
+        self.whole, self.threshold = gallery, threshold
+        self.label = gallery.classes[0] if gallery.is_multi_label else None
+        self.gallery = gallery.of_label(self.label, threshold)
+        self.browser, self._labels = Browser(self.gallery), {self.label: self}
         self.receiving = asyncio.Semaphore(_UPLOADS_AT_ONCE)
         self._model = ThreadPoolExecutor(1)
         # MPS must not be entered from two threads, not even to copy a tensor.
         self._head = self._model if gallery.store.device.type == "mps" else ThreadPoolExecutor(1)
+        self._audits: dict[str | None, tuple[list[Concept], Audit]] = {}
+
+    def of(self, label: str | None) -> "Explorer":
+        """The same queues and uploads, for that label."""
+        if label and label not in self._labels:
+            other = copy(self)
+            other.label, other.gallery = label, self.whole.of_label(label, self.threshold)
+            other.browser = Browser(other.gallery, self.browser)
+            self._labels[label] = other
+        return self._labels[label] if label else self
+
+    def audit(self) -> Audit:
+        """A small one, which is kept until a name or a mark changes."""
+        concepts = self.gallery.concepts.all()
+        if (known := self._audits.get(self.label)) is None or known[0] != concepts:
+            known = self._audits[self.label] = concepts, audit(self.gallery, top=1, sample=_AUDITED)
+        return known[1]
 
     async def in_turn(self, function: Callable[P, R], *args: P.args, **keywords: P.kwargs) -> R:
         return await asyncio.wrap_future(self._model.submit(function, *args, **keywords))
@@ -72,13 +96,14 @@ def _explorer(
     concepts_fingerprint: Annotated[
         str | None, Header(description="From /api/gallery. If the concepts are no longer those, the answer is 409.")
     ] = None,
+    of: Annotated[str | None, Query(description="The label, in a multi-label gallery. Default: the first.")] = None,
 ) -> Explorer:
     """Nothing is answered unless the caller, this server and the gallery mean the same concepts by an id."""
     explorer: Explorer = request.app.state.explorer
     explorer.gallery.store.check_current()
     if concepts_fingerprint and concepts_fingerprint != explorer.gallery.concepts.fingerprint:
         raise Outdated("The server now has other concepts, so the ids on this page are out of date. Reload the page.")
-    return explorer
+    return explorer.of(of)
 
 
 def _blank_is_none(value: Any) -> Any:
@@ -112,10 +137,19 @@ class Filters:
     prediction: str | None = None
     max_margin: Annotated[float | None, BeforeValidator(_blank_is_none), Query()] = None
     order: Order = "mistakes"
+    mistakes: Annotated[bool | None, Query(description="Only the misclassified images.")] = None
+    images: Annotated[str | None, Query(pattern=r"^[\d-]*$", description="Only these indices, as in 3-17-20.")] = None
+    concept: Annotated[int | None, Query(description="Only the images that show it, from most to least.")] = None
 
     def indices(self, explorer: Explorer) -> list[int]:
         label, prediction = map(explorer.class_number, (self.label, self.prediction))
-        return explorer.browser.images(label, prediction, self.max_margin, self.order)
+        browser, table = explorer.browser, explorer.browser.table
+        found = browser.images(label, prediction, self.max_margin, self.order)
+        kept = {*(table.indices[table.labels != table.predictions].tolist() if self.mistakes else found)} & {*found}
+        if self.images:
+            kept &= {int(index[:18]) for index in self.images.split("-") if index}
+        ranked = found if self.concept is None else browser.showing(browser.concept(self.concept, None))
+        return [index for index in ranked if index in kept]
 
 
 Filtered = Annotated[Filters, Depends()]

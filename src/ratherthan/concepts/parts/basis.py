@@ -74,6 +74,9 @@ class Parts(Basis):
         members = self.fitted.members(self.cells(indices))[..., [id - self.first for id in self.ids(ids)]]
         return torch.unflatten(members.transpose(1, 2), 2, self.grid)
 
+    def amounts_in(self, image: Query, ids: Sequence[int]) -> Tensor:
+        return torch.from_numpy(self.scene(image).layout.sizes[[id - self.first for id in ids]]).float()
+
     def relevance(self, indices: Indices, *, positive: bool = False) -> Tensor:
         cells = self.cells(indices)
         return torch.mean(cells.importance[..., None] * self.fitted.members(cells), 1)

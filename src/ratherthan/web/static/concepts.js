@@ -1,6 +1,6 @@
 // Concepts: their examples, their names, and marking them as spurious.
 
-import { json, withConcepts } from "./requests.js";
+import { json, recovered, retrying, withConcepts, withLabel } from "./requests.js";
 
 const EXAMPLES_AT_ONCE = 6;
 // An id alone tells a group from a part. Single channels count on their own.
@@ -8,7 +8,7 @@ const kindOf = (element) => (element.closest("[data-kind=channels]") ? [["kind",
 
 // A few at a time, so that the first appear soon and other requests get their turn.
 export async function showExamples(main, signal) {
-  const waiting = [...main.querySelectorAll("[data-examples]")];
+  const waiting = [...main.querySelectorAll("[data-examples]:empty")];
   while (waiting.length) {
     const strips = waiting.splice(0, EXAMPLES_AT_ONCE);
     const among = JSON.parse(strips[0].closest("[data-among]")?.dataset.among ?? "[]").map((name) => ["among", name]);
@@ -23,7 +23,7 @@ export async function showExamples(main, signal) {
 }
 
 function example(strip, { index, picture }) {
-  const link = Object.assign(document.createElement("a"), { href: `/images/${index}` });
+  const link = Object.assign(document.createElement("a"), { href: withLabel(`/images/${index}`) });
   // Only a concept's own page stops at each example, or Tab would take ages to cross a list.
   if (!strip.dataset.count) link.tabIndex = -1;
   const alt = `Example of concept ${strip.dataset.examples}, from image ${index}`;
@@ -63,11 +63,17 @@ function startRenaming(form) {
   }
 
   input.addEventListener("keydown", (event) => event.key === "Escape" && form.reset());
-  input.addEventListener("change", async () => {
+  // Enter after a failure changes nothing in the field, so it is no "change".
+  let sending;
+  function send() {
     const typed = input.value;
+    if (typed === sending) return;
+    sending = typed;
     status.textContent = "not saved";
-    await inTurn(() => save(typed));
-  });
+    inTurn(() => retrying(() => save(typed).then(recovered))).then(() => (sending = undefined));
+  }
+  input.addEventListener("change", send);
+  form.addEventListener("submit", () => input.value === input.defaultValue || send());
 }
 
 export function startConcepts(main) {
@@ -86,20 +92,24 @@ export function startConcepts(main) {
     panel.hidden = !command;
   }
 
-  panel.addEventListener("input", showCommand);
+  panel.addEventListener("input", () => retrying(showCommand));
   panel.querySelector("#copy").addEventListener("click", () => {
     getSelection().selectAllChildren(code);
     // navigator.clipboard is missing on plain HTTP away from loopback.
     document.execCommand("copy");
   });
   for (const box of main.querySelectorAll("[data-spurious]")) {
-    box.addEventListener("change", async () => {
+    box.addEventListener("change", () => {
       const [address, spurious] = [addressOf(box, box.dataset.spurious), box.checked];
-      await inTurn(() => change(address, { spurious })).catch((error) => {
-        box.checked = !box.checked;
-        throw error;
+      retrying(async () => {
+        try {
+          box.defaultChecked = (await inTurn(() => change(address, { spurious }))).spurious;
+        } finally {
+          box.checked = box.defaultChecked;
+        }
+        await showCommand();
+        recovered();
       });
-      await showCommand();
     });
   }
 }

@@ -1,6 +1,6 @@
 // The explanation's page: heatmaps on both images, swaps, and edits of the photo.
 
-import { json, parse, request, withConcepts } from "./requests.js";
+import { json, loading, parse, recovered, request, retrying, withConcepts } from "./requests.js";
 
 // Long enough that a pointer on its way elsewhere does not start the model.
 const DWELL_MS = 200;
@@ -14,7 +14,7 @@ export async function startExplanation(main, signal) {
   if (!redraw) await startHeatmaps(why, ask, signal);
 }
 
-// Returns a function that fetches the edited photo for some parts, and gives a function that shows it.
+// Returns a function that fetches the edited photo for some parts, and gives the model's word with a way to show it.
 function startEdits(why, signal) {
   const peek = why.querySelector("#peek");
   const figure = () => why.querySelector(".three > :last-child");
@@ -23,13 +23,15 @@ function startEdits(why, signal) {
   return async (ids) => {
     const response = await request(withConcepts(why.dataset.edited, why.dataset.question, ids), { signal });
     const drawn = parse(await response.text()).querySelector("figure");
-    return () => {
+    const { margin, prediction } = drawn.parentElement.dataset;
+    const show = () => {
       figure().replaceWith(drawn);
       // When the photo has scrolled away, a small copy stands in the corner.
       const frame = drawn.querySelector(".frame");
       peek.hidden = frame.getBoundingClientRect().top > -40;
       peek.replaceChildren(frame.cloneNode(true));
     };
+    return { margin: Number(margin), prediction, show };
   };
 }
 
@@ -66,7 +68,7 @@ async function startHeatmaps(why, ask, signal) {
     draw();
     clearTimeout(timer);
     const id = element?.dataset.concept;
-    if (id && !requested.has(id)) timer = setTimeout(() => requested.add(id) && load([id]), DWELL_MS);
+    if (id && !requested.has(id)) timer = setTimeout(() => requested.add(id) && loading(() => load([id])), DWELL_MS);
   }
 
   for (const name of ["pointerover", "focusin"]) {
@@ -78,12 +80,15 @@ async function startHeatmaps(why, ask, signal) {
 
   addEventListener("scrollend", draw, { signal });
 
-  if (cards.length) await load(requested);
-  for (const card of cards) {
-    const picture = card.querySelector(".heatmap img");
-    picture.src = heatmaps.get(card.dataset.concept)[card.matches(".lacks") ? "near_miss" : "query"];
-    picture.hidden = false;
-  }
+  if (!cards.length) return;
+  await loading(async () => {
+    await load(cards.map((card) => card.dataset.concept));
+    for (const card of cards) {
+      const picture = card.querySelector(".heatmap img");
+      picture.src = heatmaps.get(card.dataset.concept)[card.matches(".lacks") ? "near_miss" : "query"];
+      picture.hidden = false;
+    }
+  });
 }
 
 function startSwaps(why, ask, redraw) {
@@ -96,33 +101,55 @@ function startSwaps(why, ask, redraw) {
     part(".gauge").style.setProperty("--at", `${Math.max(0, Math.min(100, place))}%`);
   }
 
-  async function update() {
-    const ids = boxes.filter((box) => box.checked).map((box) => box.value);
-    const address = new URL(location);
-    if (boxes.some((box) => box.checked !== box.defaultChecked)) address.searchParams.set("swap", ids.join("-"));
-    else address.searchParams.delete("swap");
-    history.replaceState(null, "", address);
+  const ticked = () => boxes.filter((box) => box.checked).map((box) => box.value);
+  const setTicks = (ids) => boxes.forEach((box) => (box.checked = ids.includes(box.value)));
+  const usual = ticked();
+  let shown = usual;
 
+  // The address and the downloads carry the ticks that the page shows the outcome of.
+  function withTicks(address) {
+    const url = new URL(address);
+    if (String(shown) === String(usual)) url.searchParams.delete("swap");
+    else url.searchParams.set("swap", shown.join("-"));
+    return url;
+  }
+
+  async function update(ids) {
+    setTicks(ids);
     const turn = ++latest;
-    const [{ margin, prediction }, show] = await Promise.all([ask("swap", ids), redraw?.(ids)]);
+    const { margin, prediction, show } = await (redraw ? redraw(ids) : ask("swap", ids)).catch((error) => {
+      if (turn === latest) setTicks(shown);
+      throw error;
+    });
     if (turn !== latest) return;
+    shown = ticked();
     show?.();
     part("#swapped").textContent = ids.length || "Nothing";
     part("#says").textContent = prediction;
     part("#says").className = prediction === why.dataset.fact ? "contains" : "lacks";
     part("#margin").textContent = `${margin < 0 ? "" : "+"}${margin.toFixed(2)}`;
     point(margin);
+    history.replaceState(null, "", withTicks(location));
+    for (const link of document.querySelectorAll("a[download]")) link.href = withTicks(link.href);
+    recovered();
   }
 
   function tick(isTicked) {
-    for (const box of boxes) box.checked = isTicked(box);
-    update();
+    const ids = boxes.filter(isTicked).map((box) => box.value);
+    retrying(() => update(ids));
   }
 
-  why.addEventListener("change", update);
+  why.addEventListener("change", () => tick((box) => box.checked));
+  why.addEventListener("click", ({ target }) => {
+    const letter = target.closest("[data-letter]")?.dataset.letter;
+    const own = letter && !target.closest("a, label") && part(`.part[data-letter="${letter}"] [name=swap]`);
+    if (own && getSelection().isCollapsed) tick((box) => box.checked !== (box === own));
+  });
   part("#swap-all").addEventListener("click", () => tick((box) => box.matches("[data-listed]")));
   part("#swap-none").addEventListener("click", () => tick(() => false));
   point(Number(part("#margin").textContent));
   const saved = new URL(location).searchParams.get("swap")?.split("-");
-  if (saved) tick((box) => saved.includes(box.value));
+  if (!saved) return;
+  tick((box) => saved.includes(box.value));
+  for (const details of why.querySelectorAll("details:has(:checked)")) details.open = true;
 }
