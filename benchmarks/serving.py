@@ -6,7 +6,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -15,7 +14,7 @@ from functools import partial
 import httpx
 import numpy as np
 import torch
-from common import DATA, WORK, gallery_for, markdown
+from common import DATA, WORK, gallery_for, markdown, model_for, plain_model
 from PIL import Image
 
 import ratherthan
@@ -59,31 +58,27 @@ def photos(count):
 
 
 def explorer_rows():
-    sentences, heatmaps, swaps, busy_swaps = [], [], [], []
+    sentences, clicks, passes = [], [], []
     gallery = gallery_for("resnet50", "teapot_vase")
+    plain = torch.no_grad()(plain_model(model_for("resnet50", "teapot_vase")))
     with serving(gallery.path) as client:
 
         def upload(photo):
             id = client.post("/api/uploads", content=photo.read_bytes()).json()["id"]
             client.get(f"/images/{id}")
-            return f"/api/explanations/{id}"
+            return id
 
-        def ask(path, ids):
-            return timed(lambda: client.get(path, params={"concept": ids}))[0]
+        def click(id, ids):
+            return timed(lambda: client.get(f"/images/{id}/edited", params={"concept": ids}))[0]
 
         client.get("/images/0")
         for photo in photos(8):
-            took, path = timed(upload, photo)
-            answer = client.get(path).json()
-            ids = [reason["id"] for reason in answer["contains"] + answer["lacks"]]
+            took, id = timed(upload, photo)
+            answer = client.get(f"/api/explanations/{id}").json()
+            ids = [reason["id"] for reason in answer["contains"] + answer["lacks"] if reason["kind"] == "parts"]
             sentences.append(took)
-            heatmaps.append(ask(f"{path}/heatmaps", ids))
-            swaps += [ask(f"{path}/swap", ids[: count + 1]) for count in range(len(ids))]
-        drawing = threading.Thread(target=ask, args=(f"{path}/heatmaps", list(range(8))))
-        drawing.start()
-        while drawing.is_alive():
-            busy_swaps.append(ask(f"{path}/swap", ids))
-            time.sleep(0.05)
+            clicks += [click(id, [one]) for one in ids]
+            passes.append(timed(plain, torch.zeros(1, 3, 224, 224))[0])
 
         def sentence(index):
             answer = client.get(f"/api/explanations/{index}").json()
@@ -96,10 +91,9 @@ def explorer_rows():
         for answer, why in zip(answers, map(gallery.explain, range(1, 120, 6)), strict=True)
     )
     return [
-        row("ResNet-50: a swap", swaps, 100),
-        row("ResNet-50: a swap while heatmaps are drawn", busy_swaps, 100),
-        row("ResNet-50: an upload and the page with its sentence", sentences, "1,000"),
-        row("ResNet-50: its heatmaps, on both images", heatmaps, "3,000"),
+        row("ResNet-50: a plain forward pass", passes, "–"),
+        row("ResNet-50: a click on a part, with its picture", clicks, "a pass + 100"),
+        row("ResNet-50: an upload and the page with its sentence", sentences, "–"),
         row(f"ResNet-50: 20 explanations at once ({right} as the Python API gives them)", [took], "–"),
     ]
 

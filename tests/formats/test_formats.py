@@ -1,6 +1,6 @@
 """What a release stored opens in every later one. The folders beside this file must never be changed.
 
-Each holds a gallery of drawn images with its model, a query, and the answers that its release gave.
+Each holds a gallery of drawn images with its model, and the answers that its release gave.
 """
 
 import hashlib
@@ -80,6 +80,19 @@ def test_it_gives_the_same_answers(stored, migrated):
     assert why.save(stored / "why.html").read_text().count("data:image/") > 2
     assert gallery.store.table.ids([0, 7]) == gallery.store.table.read("cells", [0, 7]) == [None, None]
     assert contents(stored / "gallery") == before
+
+
+def test_format_2_keeps_its_parts_names_and_edits(tmp_path):
+    folder = shutil.copytree(Path(__file__).with_name("2"), tmp_path / "stored")
+    gallery, expected = ratherthan.load(folder / "gallery"), json.loads((folder / "answers.json").read_text())
+    assert [[one.id, one.kind, one.title, one.spurious] for one in gallery.concepts] == expected["concepts"]
+    table, parts = gallery.store.table, gallery.store.parts
+    assert table.ids(table.indices) == expected["ids"]
+    assert table.read("subset", table.indices) == expected["subsets"]
+    assert parts.layouts([0])[0].parts.tolist() == expected["parts_of_0"]
+    why = gallery.explain(0)
+    assert why.margin == pytest.approx(expected["margin"], abs=1e-3)
+    assert why.prediction_after_swap == why.foil
 
 
 def test_it_can_be_updated_with_its_own_model(stored, capsys):

@@ -28,7 +28,7 @@ def named(order, present=None, *, images=None, sees=True, is_settled=False):
     """The classes given to a model that knows `order`: each image's grey level is its true output."""
     images = images or read_images([(grey(order.index(label)), label) for label in present or order])
     unit = Preprocessing((1, 1), 1, mean=(0.0,), std=(1 / 255,))
-    model = Classifier("model", None, tuple(map(str, range(len(order)))), unit)
+    model = Classifier("model", SimpleNamespace(multi_label=False), tuple(map(str, range(len(order)))), unit)
     split = SimpleNamespace(
         trunk=lambda x: x.flatten(1) * sees, logits=lambda level: -(level - torch.arange(len(order))).abs()
     )

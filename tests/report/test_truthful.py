@@ -13,6 +13,7 @@ import ratherthan
 from ratherthan import RatherthanError
 from ratherthan.api.explanation import Explanation
 from ratherthan.models.scores import Scores
+from ratherthan.reliance.erasing import PartEraser
 from ratherthan.report.paths import shareable
 from ratherthan.suppression.suppressing import BeforeAndAfter
 from ratherthan.suppression.text import suppression_text
@@ -57,26 +58,33 @@ def test_the_data_keeps_the_exact_class_names(small_model):
     assert "_" not in str(why)
 
 
-def test_an_audit_counts_only_swaps_that_were_run(small_model, tmp_path):
+def test_an_audit_counts_only_edits_that_were_run(small_model, monkeypatch):
     images = [image for image, _ in drawings(16) if small_model(as_input(image)[None]).argmax() == 0][:8]
-    pairs = list(zip(images, CLASSES * 4, strict=True))
-    found = ratherthan.audit(
-        ratherthan.index(small_model, pairs, classes=CLASSES, names=False, **OPTIONS), out=tmp_path
+    gallery = ratherthan.index(
+        small_model, [*zip(images, CLASSES * 4, strict=True)], classes=CLASSES, names=False, **OPTIONS
     )
-    assert found.pairs[0].explained == 0
-    for words in str(found), found.report.read_text():
-        assert "No swap was run" in words
-        assert not any(claim in words for claim in ("were tried", "verified contrast", "More of"))
+    edited, edit = set(), PartEraser.erased_and_control
+
+    def counted(eraser, place):
+        edited.add((frozenset(eraser.parts), place))
+        return edit(eraser, place)
+
+    monkeypatch.setattr(PartEraser, "erased_and_control", counted)
+    (pair,) = ratherthan.audit(gallery).pairs
+    assert 0 < pair.explained == sum(one.sample for one in pair.concepts)
+    for one in pair.concepts:
+        own = frozenset(id - gallery.store.parts.first for id in one.theme.ids)
+        assert one.verified <= one.sample <= sum(parts == own for parts, _ in edited)
 
 
-def test_a_concept_is_typical_only_of_a_class_that_shows_clearly_more(gallery, small_model, image_folder):
+def test_a_concept_is_typical_only_of_a_class_that_shows_clearly_more(gallery):
     (pair,) = ratherthan.audit(gallery, sample=2).pairs
-    means = {}
-    for label in CLASSES:
-        inputs = torch.stack([as_input(Image.open(file)) for file in (image_folder / label).iterdir()])
-        means[label] = small_model.features(inputs).detach().mean((0, 2, 3))
+    parts, table = gallery.store.parts, gallery.store.table
+    cells = np.array([layout.parts + parts.first for layout in parts.layouts(table.indices)])
+    assert pair.concepts
     for decider in pair.concepts:
-        (less, _), (more, label) = sorted((float(means[c][list(decider.concept.channels)].mean()), c) for c in CLASSES)
+        areas = (np.isin(cells[table.labels == number], decider.theme.ids).mean() for number in range(2))
+        (less, _), (more, label) = sorted(zip(areas, CLASSES, strict=True))
         assert decider.typical_of == (label if less < 0.9 * more else None)
 
 

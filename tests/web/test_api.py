@@ -87,7 +87,7 @@ def test_the_edited_photo_is_what_the_model_is_asked_about(client, served, small
     assert "channels" in client.get(f"{address}/edited?concept=0").json()["detail"]
 
 
-def test_parts_follow_the_groups_and_are_named_and_marked_but_not_suppressed(client, served):
+def test_parts_follow_the_groups_and_are_named_marked_and_suppressed(client, served):
     groups, parts = served.store.basis("groups").ids(), served.store.parts.ids()
     listed = [(one["id"], one["kind"]) for one in client.get("/api/concepts").json()]
     assert listed == [*((id, "groups") for id in groups), *((id, "parts") for id in parts)]
@@ -95,7 +95,7 @@ def test_parts_follow_the_groups_and_are_named_and_marked_but_not_suppressed(cli
     client.patch(f"/api/concepts/{parts[-1]}", json={"name": "spout", "spurious": True}).raise_for_status()
     stored = ratherthan.load(served.path).concepts[parts[-1]]
     assert (stored.title, stored.spurious) == ("spout", True)
-    assert client.get("/api/suppress-command").json() == {"command": None}
+    assert f"--concept {parts[-1]} " in client.get("/api/suppress-command").json()["command"]
     examples = client.get("/api/examples", params={"concept": parts[:8], "among": "teapot"}).json()
     assert max(crop["index"] for found in examples for crop in found["crops"]) < VASE
 

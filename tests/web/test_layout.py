@@ -96,10 +96,12 @@ def test_a_printed_report_splits_no_card(printed, own_gallery, tmp_path, kind):
     save_report(explanations, tmp_path / "report.html", title="Five")
     sheets = printed(tmp_path / "report.html")
     # An overview, a sheet for each explanation, and one more for each twelve cards.
-    assert len(sheets) <= 1 + sum(1 + len(one.reasons) // 12 for one in explanations)
-    # A card begins with its name, and ends in its id.
-    for sheet in sheets:
-        assert {*re.findall(r"thing(\d+)x", sheet)} == {*re.findall(r"concept(\d+)·", sheet)}
+    assert len(sheets) <= 1 + sum(1 + len([*one.contains, *one.lacks]) // 12 for one in explanations)
+    # A card begins with its name, and ends in its id. The sentence may name a card on the next sheet.
+    ids = [re.findall(r"concept(\d+)·", sheet) for sheet in sheets]
+    assert sum(map(len, ids)) >= len(explanations)
+    for sheet, own in zip(sheets, ids, strict=True):
+        assert {*own} <= {*re.findall(r"thing(\d+)x", sheet)}
 
 
 @pytest.mark.parametrize("report", ["audit", "compare", "evaluate"])

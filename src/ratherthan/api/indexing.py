@@ -193,11 +193,9 @@ def index(
             store = _opened(folder, place, classifier, attribution)
             # The groups' ids have to end before those of borrowed parts begin.
             kept = None if refit_parts else store.fitted_parts
-            groups, most = (
-                read_groups(folder, store.manifest),
-                lent.first if lent else (kept and kept.first) or MOST_CHANNELS,
-            )
-            if regroup or groups is None or len(groups.channels) > most:
+            groups = None if regroup else read_groups(folder, store.manifest)
+            most = lent.first if lent else (kept and kept.first) or MOST_CHANNELS
+            if groups is None or len(groups.channels) > most:
                 write_groups(folder, store.manifest, fit_groups(store, seed, most))
             if refit_parts:
                 fit_on_rows(store, seed, lent)
