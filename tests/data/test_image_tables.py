@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 from ratherthan import RatherthanError
+from ratherthan.data.image_tables import listed_files
 from ratherthan.data.labels import names_in
 from ratherthan.data.sources import read_images
 
@@ -88,3 +89,10 @@ def test_a_data_frame_reads_as_its_file_does(read, tmp_path, monkeypatch):
         read_images(frame)
     with pytest.raises(RatherthanError, match="--labels is for tables"):
         read_images(tmp_path, labels="rust")
+
+
+def test_ticks_may_be_spelled_as_a_spreadsheet_formats_them(tmp_path):
+    (tmp_path / "a.png").touch()
+    (table := tmp_path / "t.csv").write_text("path,miner,rust,phoma\na.png,1.00,0E+00,TRUE\n")
+    (listed,) = listed_files(table, tmp_path, {"labels": ["miner", "rust", "phoma"]})
+    assert listed.label == "miner + phoma"

@@ -36,9 +36,7 @@ IMAGE_COLUMNS = {
 }
 _REMEDY = "Start it with a header such as path,label, or name its columns with --paths and --labels."
 _FIELD = re.compile(r"\{([^{}]+)\}")
-_YES = dict.fromkeys(("1", "1.0", "true", "yes", "y", "x"), True) | dict.fromkeys(
-    ("", "0", "0.0", "false", "no", "n"), False
-)
+_YES = dict.fromkeys(("true", "yes", "y", "x"), True) | dict.fromkeys(("", "false", "no", "n"), False)
 
 
 class TableOptions(TypedDict, total=False):
@@ -94,12 +92,20 @@ def _found(table: object, root: Path, written: list[str]) -> list[str]:
     return [found[0] if found else path for path, found in zip(written, matches, strict=True)]
 
 
+def _tick(cell: str) -> bool | None:
+    """None if it says neither yes nor no."""
+    try:
+        return {0.0: False, 1.0: True}.get(float(cell))
+    except ValueError:
+        return _YES.get(cell.casefold())
+
+
 def _is_ticked(table: object, row: Row, column: str) -> bool:
-    if (cell := row[column].casefold()) not in _YES:
+    if (tick := _tick(row[column])) is None:
         raise RatherthanError(
             f"{table}, line {row.line}: {column} is {row[column]!r}. With several --labels, write 0 or 1 in each."
         )
-    return _YES[cell]
+    return tick
 
 
 def _pieces(cell: str, separators: str) -> list[str]:
@@ -155,8 +161,8 @@ def _labels(table: object, rows: Sequence[Row], columns: Sequence[str], options:
     cells = [_filled(table, row, column) for row in rows]
     # A column that is named for a finding says whether the image has it.
     is_finding = column.casefold() not in ("label", *IMAGE_COLUMNS["label"]) and not codes
-    if is_finding and all(cell.casefold() in _YES for cell in cells):
-        return [column if _YES[cell.casefold()] else absence_of(column) for cell in cells]
+    if is_finding and None not in map(_tick, cells):
+        return [column if _tick(cell) else absence_of(column) for cell in cells]
     return [*map(named, cells)]
 
 

@@ -8,8 +8,8 @@ _FACTORY = "give --model file.py:factory"
 TRUSTED = f"If you trust a whole model's file, {_FACTORY} that returns torch.load(path, weights_only=False)."
 _KERAS = (
     "a Keras model",
-    f"With KERAS_BACKEND=torch, keras.saving.load_model gives a PyTorch module: {_FACTORY} that permutes its input to "
-    "channels last, and --relevance gradient.",
+    f"With KERAS_BACKEND=torch, keras.saving.load_model gives a PyTorch module: {_FACTORY} with the wrapper in "
+    "docs/models.md.",
 )
 _TENSORFLOW = "a TensorFlow model", "Save it from Keras as .keras, or use the PyTorch model that it came from."
 _PICKLED = (
