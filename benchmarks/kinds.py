@@ -28,7 +28,7 @@ def multi_label():
         ratherthan.index(model, table, labels=DISEASES, out=FOLDER / "leaves", overwrite=True),
         plain_model(model),
     )
-    for output, label in enumerate(DISEASES):
+    for output, label in enumerate(gallery.classes):
         rows = gallery.of_label(label).to_frame()
         for index in rows[rows.prediction == label].sample(5, random_state=0)["index"]:
             yield gallery.explain(int(index), label=label), lambda inputs, output=output: plain(inputs)[0, output]
