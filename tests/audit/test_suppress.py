@@ -1,10 +1,12 @@
 import shutil
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
 import timm
 import torch
+from PIL import ImageOps
 from safetensors.torch import load_file
 from shortcut import stamped
 from small import CLASSES, OPTIONS, SmallNet, as_batch, drawings
@@ -14,8 +16,12 @@ import ratherthan
 from ratherthan import RatherthanError
 from ratherthan.asking import matching
 from ratherthan.cli import run_command
+from ratherthan.concepts.parts.edits import edited
 from ratherthan.data.sources import read_images
 from ratherthan.models.loading import graph_of
+from ratherthan.reliance.census import census_of
+from ratherthan.reliance.erasing import PartEraser, Photos
+from ratherthan.reliance.measuring import photos_of
 from ratherthan.suppression import suppressing
 from ratherthan.suppression.silencing import reading_masks, silenced
 
@@ -220,3 +226,23 @@ def test_zeroed_weights_stay_zero_while_other_heads_are_trained(build, layer, tm
     # For the random ViT, no epoch of Adam beats the refitted last layer.
     moved = [name for name, weight in silenced(old, masks).weights.items() if not torch.equal(new[name], weight)]
     assert "0.weight" in moved if build is dense_head else "head.weight" in moved
+
+
+def test_a_frame_comes_and_goes_without_touching_what_it_frames(small_model):
+    def framed(image):
+        return ImageOps.expand(ImageOps.crop(image, 6), 6, "magenta")
+
+    pairs = [(framed(image) if label == "teapot" else image, label) for image, label in drawings(16)]
+    store = ratherthan.index(small_model, pairs, classes=CLASSES, names=False, **OPTIONS).store
+    census, scene = census_of(store.parts), photos_of(store).scene
+    rim = np.ones(scene(0).layout.parts.shape, bool)
+    rim[1:-1, 1:-1] = False
+    teapots, vases = (np.flatnonzero(census.labels == label).tolist() for label in range(2))
+    parts = np.unique([scene(place).layout.parts[rim] for place in teapots]).tolist()
+    # All of it passes for ground, as happens when every image of a class has the frame.
+    eraser = PartEraser(Photos(scene, census, np.ones(len(store.parts), bool)), parts, 0)
+    for place, has in product((teapots[0], vases[0]), (False, True)):
+        before = scene(place).inputs
+        after = edited(before, eraser.edits(place, has))
+        assert torch.equal(after[:, 18:30, 18:30], before[:, 18:30, 18:30])
+        assert torch.allclose(after[:, :3], scene(teapots[0]).inputs[:, :3], atol=0.05) == has

@@ -22,6 +22,7 @@ _DONORS = 12
 _SLACK, _GROWN = 0.1, 0.35
 # Parts that are this much of the ground, where they are shown, stand for all of it.
 _WHOLE_GROUND = 0.5
+_SAME_PLACE = 0.85
 
 
 class Photos:
@@ -67,6 +68,16 @@ class PartEraser:
             has: self._among[np.argsort(-merit[self._among], kind="stable")[: counts[has]]]
             for has, merit in merits.items()
         }
+
+    @cached_property
+    def _overlay(self) -> Mask | None:
+        """A frame lies along the edge as the ground does, but it is in the very same place in every image."""
+        masks = np.array([np.isin(self.photos.scene(int(one)).layout.parts, self.parts) for one in self._donors[True]])
+        usual = masks.mean(0) > 0.5
+        is_same = (masks & usual).sum() > _SAME_PLACE * (masks | usual).sum()
+        if not (self.is_ground and len(masks) > 2 and is_same and usual.mean() < _WHOLE_GROUND):
+            return None
+        return self.photos.scene(int(self._donors[True][0])).enlarged(usual) > 0.1
 
     def _donor(self, place: int, has: bool) -> int:
         donors = self._donors[has]
@@ -114,6 +125,9 @@ class PartEraser:
         An image that lacks them is edited where another has them, or the edit's traces would tell the two apart.
         """
         scene, donor = self.photos.scene(place), self._donor(place, True)
+        if self._overlay is not None:
+            source = self.photos.scene(self._donor(place, has))
+            return [covered(scene, self._overlay, source.inputs, source)]
         if self.is_whole_ground:
             return [self._on_ground(place, ~self._subject(place), has)]
         region = self.region(place if self.showing[place] else donor)
