@@ -72,10 +72,12 @@ class PartEraser:
     @cached_property
     def _overlay(self) -> Mask | None:
         """A frame lies along the edge as the ground does, but it is in the very same place in every image."""
+        if not self.is_ground or len(self._donors[True]) <= 2:
+            return None
         masks = np.array([np.isin(self.photos.scene(int(one)).layout.parts, self.parts) for one in self._donors[True]])
         usual = masks.mean(0) > 0.5
         is_same = (masks & usual).sum() > _SAME_PLACE * (masks | usual).sum()
-        if not (self.is_ground and len(masks) > 2 and is_same and usual.mean() < _WHOLE_GROUND):
+        if not (is_same and usual.mean() < _WHOLE_GROUND):
             return None
         return self.photos.scene(int(self._donors[True][0])).enlarged(usual) > 0.1
 
