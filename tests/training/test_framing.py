@@ -24,7 +24,7 @@ def with_red_ends(size):
 @pytest.mark.parametrize(
     ("model", "options", "size", "is_whole"),
     [
-        ("test_resnet", {}, (128, 224), True),
+        ("test_resnet", {}, (128, 256), True),
         ("test_resnet", {"size": 64}, (64, 64), True),
         ("test_vit2", {}, (160, 160), True),
         ("test_resnet", {"crop": True}, (160, 160), False),

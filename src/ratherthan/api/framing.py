@@ -17,6 +17,8 @@ from ratherthan.training.retraining import reads_positions
 _SAMPLE = 32
 # A set keeps its shape from this ratio of its sides, and up to that one. Sides are multiples of a network's stride.
 _OBLONG, _MOST_OBLONG, _STRIDE = 1.3, 4.0, 32
+# The frame keeps the model's area until its shorter side is down to this share. Small details would be lost below it.
+_SHORTEST = 0.85
 
 
 def _usual_ratio(images: ImageSet) -> float:
@@ -39,7 +41,7 @@ def with_whole_frame(
     """`at_size` gives the model for another height and width, if it may have one."""
     takes_any_size = not reads_positions(model.graph) and not any(node.kind in ATTENTION for node in model.graph.nodes)
     if at_size and takes_any_size and max(ratio := _usual_ratio(images), 1 / ratio) >= _OBLONG:
-        side = math.sqrt(math.prod(model.preprocessing.size))
+        side = math.sqrt(math.prod(model.preprocessing.size) * max(1, _SHORTEST**2 * max(ratio, 1 / ratio)))
         height, width = (_STRIDE * max(1, round(side * ratio**power / _STRIDE)) for power in (-0.5, 0.5))
         with suppress(RatherthanError):
             model = at_size((height, width))

@@ -22,6 +22,8 @@ from ratherthan.reliance.measuring import ground_of
 
 # Two parts are pieces of one mark if they share this much of the images that show either, and touch in as many.
 _TOGETHER = 0.8
+# Parts that more of the images show are bound to occur together, and would tie a mark to the subject.
+_EVERYWHERE = 0.7
 _SAMPLE = 64
 
 
@@ -78,11 +80,13 @@ def theme_of(store: OpenGallery, ids: Sequence[int]) -> Theme:
 
 def _pieces_of_one(store: OpenGallery) -> NDArray[np.bool_]:
     """`(parts, parts)`."""
-    maps = store.parts.presence(store.table.indices[balanced_sample(store.table.labels, _SAMPLE, 0)])
+    places, census = balanced_sample(store.table.labels, _SAMPLE, 0), census_of(store.parts)
+    maps = store.parts.presence(store.table.indices[places])
+    is_rare = [census.showing([part])[places].mean() <= _EVERYWHERE for part in range(len(store.parts))]
     shown = (maps.sum((2, 3)) > 0).float()
     touching = ((functional.max_pool2d(maps, 3, 1, 1).flatten(2) @ maps.flatten(2).mT) > 0).sum(0)
     either = shown.sum(0) + shown.sum(0)[:, None] - shown.T @ shown
-    return (touching >= torch.clamp(_TOGETHER * either, min=3)).numpy()
+    return np.asarray((touching >= torch.clamp(_TOGETHER * either, min=3)).numpy() & np.outer(is_rare, is_rare))
 
 
 def themes(store: OpenGallery, ids: Sequence[int] | None = None) -> list[Theme]:

@@ -25,8 +25,8 @@ from ratherthan.training.features import Splits, check_splits, held_outputs, set
 from ratherthan.training.retraining import TrainingRecipe, retrain
 
 # About half a minute on two cores.
-_OPERATIONS, _GPU_SPEED = 6e12, 100
-_FEWEST_EPOCHS = 4
+_OPERATIONS, _GPU_SPEED = 4.5e12, 100
+_FEWEST_EPOCHS = 3
 _LARGE_FALL = 0.1
 
 
@@ -137,7 +137,7 @@ def suppress_concepts(
         inputs,
         labels[[position for _, position, _ in examples]],
         lambda _: Splits(*([at for at, example in enumerate(examples) if example[0] == number] for number in range(3))),
-        replace(recipe, masks=masks, versions=len(kinds)),
+        replace(recipe, masks=masks, versions=len(kinds), refit=True),
     )
     assert training.test is not None
     before = score(model.classes, labels[splits.test], found.logits[splits.test])

@@ -10,29 +10,33 @@ from torch.nn import functional
 
 from ratherthan.data.batches import chunks
 from ratherthan.graph.graph import CONSTANT, Graph
-from ratherthan.terminal import progress
+from ratherthan.terminal import track
 
 _PENALTIES = (1.0, 0.1, 0.01, 0.001)
 _BATCH = 32
 _SMALLEST_GAIN = 0.002
 _AGREEMENT = 1.0
+_WARMING = 0.2
 
 
 @dataclass(frozen=True)
 class Pace:
     """Adam's first `rate` grows by `boldness` after an epoch that gains, and shrinks by it after one that does not.
 
-    Training stops after `patience` of those in a row. The first gain has to take the loss down to `hurdle` of it.
+    Training stops after `patience` of those in a row. With no patience given it runs one cycle over all the epochs:
+    up to the rate, and down to zero. It does not start if the loss is `good_enough`.
     """
 
     rate: float
-    patience: int
+    patience: int | None = None
     boldness: float = 1.0
-    hurdle: float = 1.0
+    batch: int = _BATCH
+    good_enough: float = _SMALLEST_GAIN
 
 
 # A pretrained network bears a tenth of the rate that one trained from scratch needs, so the rate has to find itself.
-PACES = {"head": Pace(1e-5, 2), "all": Pace(1e-4, 4, 1.6), "best": Pace(2e-4, 2, 1.6, 0.75)}
+# Unlearning a shortcut gets worse before it gets better, so it is judged at the end alone.
+PACES = {"head": Pace(1e-5, 2), "all": Pace(1e-4, 4, 1.6), "best": Pace(1e-3, batch=16, good_enough=0.1)}
 
 
 @dataclass(frozen=True)
@@ -145,31 +149,34 @@ def train(
         return float(_balanced_loss(validation.outputs(graph)[0], validation.labels, validation.labels))
 
     best, best_epoch = {name: graph.weights[name] for name in names}, 0
-    best_loss = math.inf if must_move or not epochs else pace.hurdle * validation_loss(graph)
-    if not epochs or best_loss <= _SMALLEST_GAIN:
+    best_loss = math.inf if must_move or not epochs else validation_loss(graph)
+    if not epochs or best_loss <= pace.good_enough:
         return best, best_epoch
     live = {name: weight.clone().requires_grad_() for name, weight in best.items()}
     for name in live.keys() & masks.keys():
         live[name].register_hook(masks[name].mul)
     graph = replace(graph, weights={**graph.weights, **live})
-    optimiser = torch.optim.Adam(live.values(), lr=pace.rate, fused=True)
-    random = torch.Generator().manual_seed(seed)
+    optimiser, rate = torch.optim.Adam(live.values(), fused=True), pace.rate
+    random, versions = torch.Generator().manual_seed(seed), examples.versions
     for epoch in range(1, epochs + 1):
-        versions = examples.versions
         images = torch.randperm(len(examples.labels) // versions, generator=random)
         order = (versions * images[:, None] + torch.arange(versions)).flatten().tolist()
-        with progress(f"Training, epoch {epoch}", len(order)) as advance:
-            for batch in chunks(order, _BATCH // versions * versions):
-                logits = graph(*examples.inputs(batch))[0]
-                loss = _balanced_loss(logits, examples.labels[list(batch)], examples.labels)
-                (loss + _disagreement(logits, examples.labels, versions)).backward()
-                optimiser.step()
-                optimiser.zero_grad()
-                advance(len(batch))
+        batches = [*chunks(order, pace.batch // versions * versions)]
+        for step, batch in enumerate(track(batches, f"Training, epoch {epoch}")):
+            done = (epoch - 1 + (step + 0.5) / len(batches)) / epochs
+            cycle = 1.0 if pace.patience else min(done / _WARMING, (1 - done) / (1 - _WARMING))
+            optimiser.param_groups[0]["lr"] = rate * cycle
+            logits = graph(*examples.inputs(batch))[0]
+            loss = _balanced_loss(logits, examples.labels[list(batch)], examples.labels)
+            (loss + _disagreement(logits, examples.labels, versions)).backward()
+            optimiser.step()
+            optimiser.zero_grad()
+        if not pace.patience and epoch < epochs:
+            continue
         if (validated := validation_loss(graph)) < best_loss - _SMALLEST_GAIN:
             best_loss, best_epoch = validated, epoch
             best = {name: weight.detach().clone() for name, weight in live.items()}
-        elif epoch - best_epoch >= pace.patience:
+        elif epoch - best_epoch >= (pace.patience or 0):
             break
-        optimiser.param_groups[0]["lr"] *= pace.boldness ** (1 if epoch == best_epoch else -1)
+        rate *= pace.boldness ** (1 if epoch == best_epoch else -1)
     return best, best_epoch

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -29,7 +30,8 @@ class TrainingRecipe:
     """`masks` holds, for some weights, a factor of 0 for each entry that is zero and has to stay so.
 
     The `layers` "best" are all that follow the node `cut`, if that validates better than the fitted last layer alone.
-    Each training image may come in several `versions` in a row.
+    Each training image may come in several `versions` in a row. With `refit`, a last layer that is kept is fitted once
+    more with the validation images, whose scores then mean nothing.
     """
 
     layers: Literal["head", "all", "best"]
@@ -39,6 +41,7 @@ class TrainingRecipe:
     masks: Mapping[str, Tensor] = field(default_factory=dict)
     versions: int = 1
     cut: str = INPUT
+    refit: bool = False
 
     def __post_init__(self) -> None:
         if self.epochs < 0:
@@ -125,7 +128,10 @@ def retrain(
             return LabelledInputs(inputs, labels[part], recipe.versions)
 
         masks = {name: mask.to(device) for name, mask in recipe.masks.items()}
-        graph = _fitted(model.graph.to(device), cut, cached(splits.train), cached(splits.validation), masks)
+        graph = model.graph.to(device)
+        to_fit, to_check = (_last_inputs(graph, cut, cached(part)) for part in splits[:2])
+        fitted = partial(_fitted, graph, validation=to_check, masks=masks, versions=recipe.versions)
+        graph = fitted(to_fit)
         part = graph if all_layers else graph.between(cut, graph.outputs)
         training, validation, test = map(from_pixels if all_layers else cached, splits)
         weights, epoch = train(
@@ -139,7 +145,9 @@ def retrain(
             masks=masks,
             must_move=recipe.layers == "all",
         )
-        part = tuned(replace(part, weights={**part.weights, **weights}))
+        if recipe.refit and not epoch:
+            weights = dict(fitted([torch.cat(both) for both in zip(to_fit, to_check, strict=True)]).weights)
+        part = tuned(replace(part, weights={name: weights.get(name, old) for name, old in part.weights.items()}))
 
         def scores(examples: LabelledInputs) -> Scores | LabelScores:
             return score(model.classes, examples.labels, examples.outputs(part)[0].cpu())
@@ -149,29 +157,33 @@ def retrain(
     return replace(model, graph=trained), outcome
 
 
+def _last_inputs(graph: Graph, cut: Sequence[str], examples: LabelledInputs) -> list[Tensor]:
+    """What each last layer takes, and then the labels. A convolution that is pooled afterwards acts on the mean."""
+    found = examples.outputs(tuned(graph.between(cut, [node.refs[0] for node in last_layers(graph)])))
+    widths = (graph.weights[node.args["weight"].name].shape[1] for node in last_layers(graph))
+    means = (one.reshape(len(one), width, -1).mean(2) for one, width in zip(found, widths, strict=True))
+    return [*means, examples.labels]
+
+
 def _fitted(
-    graph: Graph, cut: Sequence[str], training: LabelledInputs, validation: LabelledInputs, masks: Mapping[str, Tensor]
+    graph: Graph, training: list[Tensor], *, validation: list[Tensor], masks: Mapping[str, Tensor], versions: int
 ) -> Graph:
     """The graph with its last layers fitted afresh, or corrected in the rows of the classes that there are."""
-    weights, held = dict(graph.weights), held_outputs(training.labels)
-    for node in last_layers(graph):
-        before, name, bias = tuned(graph.between(cut, node.refs[:1])), node.args["weight"].name, node.ref("bias")
+    weights, held = dict(graph.weights), held_outputs(training[-1])
+    for number, node in enumerate(last_layers(graph)):
+        name, bias = node.args["weight"].name, node.ref("bias")
         old, is_partial = weights[name], len(held) < len(weights[name])
         count, width = old.shape[:2]
         keep = masks.get(name, old.new_ones(1, width)).flatten(1)[0]
-        # A last convolution that is pooled afterwards acts on the mean over positions.
         train_set, validation_set = (
-            (
-                examples.outputs(before)[0].reshape(len(examples.labels), width, -1).mean(2) * keep,
-                torch.searchsorted(held, examples.labels) if examples.labels.ndim == 1 else examples.labels[:, held],
-            )
-            for examples in (training, validation)
+            (found[number] * keep, torch.searchsorted(held, labels) if labels.ndim == 1 else labels[:, held])
+            for *found, labels in (training, validation)
         )
         kernel = old.reshape(count, width, -1)
         offsets = old.new_zeros(count) if bias is None else weights[bias]
         start = (kernel[held].sum(2), offsets[held]) if is_partial else None
         weight, offset = fit_last_layer(
-            train_set, validation_set, len(held), bias=bias is not None, versions=training.versions, start=start
+            train_set, validation_set, len(held), bias=bias is not None, versions=versions, start=start
         )
         if count == 1:  # One logit z stands for the two classes' (−z, z).
             weight, offset = weight.diff(dim=0) / 2, offset.diff() / 2
