@@ -14,7 +14,7 @@ from peer import Peer, in_torchvision_layout
 import ratherthan
 from ratherthan.contrast.paper import contrast_ranges
 from ratherthan.data.alterations import PAPER_ALTERATIONS, alter
-from ratherthan.store.records import pixel_digest
+from ratherthan.store.passes import pixel_digest
 
 PEER_LAYERS = {"VGG16": "features.28", "ResNet-50": "layer4"}
 

@@ -7,7 +7,7 @@ import re
 import shutil
 import uuid
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -71,6 +71,13 @@ def _write(path: Path, content: bytes) -> None:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def share_file(source: Path, copy: Path) -> None:
+    """Make an equal file a hard link, where the disk allows. Either can then be moved, replaced or deleted alone."""
+    with suppress(OSError):
+        os.link(source, scratch := _scratch_beside(copy))
+        scratch.replace(copy)
 
 
 def write_json(path: Path, content: Any, *, indent: int | None = 1) -> None:

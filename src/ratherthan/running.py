@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypedDict, Unpack, cast
 
-import numpy as np
 import torch
 
-from ratherthan.api.explanation import Explanation, save_report
+from ratherthan.api.explanation import Explanation
 from ratherthan.api.finetuning import finetune
+from ratherthan.api.first_report import first_report
 from ratherthan.api.gallery import Gallery
 from ratherthan.api.indexing import first_tensor, index, searched_folder
 from ratherthan.concepts.naming.vocabulary import read_vocabulary
@@ -23,15 +23,15 @@ from ratherthan.data.labels import ClassIndex, LabelSet
 from ratherthan.data.sources import ImageSet, read_images
 from ratherthan.errors import RatherthanError
 from ratherthan.evaluation.evaluate import STATISTICS, evaluate
-from ratherthan.files import check_output, remove_result, write_atomically
+from ratherthan.files import check_output, remove_result, share_file, write_atomically
 from ratherthan.graph.layers import find_layer
+from ratherthan.models.classifier import WEIGHTS
 from ratherthan.models.loading import ModelLike, ModelOptions, load_classifier
-from ratherthan.models.scores import Scores
+from ratherthan.models.scores import score
 from ratherthan.relevance.attribution import Relevance, check_relevance
-from ratherthan.report.overview import overview
-from ratherthan.report.paths import shareable
 from ratherthan.store.indexing import check_folder, rows_to_overwrite
 from ratherthan.store.listing import list_images
+from ratherthan.store.manifest import MODEL
 from ratherthan.terminal import note
 from ratherthan.training.features import check_splits, split_images
 from ratherthan.training.finetuning import class_names
@@ -40,7 +40,6 @@ from ratherthan.training.retraining import Training
 # Marks a folder as one that `run` or `demo` made, finished or not.
 _MARKER = ".ratherthan-run"
 _HELD_OUT = 0.5
-_TYPICAL, _MISTAKES, _RELIED_ON = 4, 2, 4
 _DRAWN = "These teapots and vases are drawn by ratherthan, not photographed."
 
 
@@ -145,35 +144,6 @@ def _check_classes(images: ImageSet, classes: ClassIndex, seed: int) -> None:
         )
 
 
-def _worth_showing(gallery: Gallery) -> list[int]:
-    """The most confident mistakes, and correct images of middling margin from each class in turn."""
-    table = gallery.store.table
-    wrong = np.flatnonzero(table.labels != table.predictions)
-    mistakes: list[int] = table.indices[wrong[np.argsort(-table.margins[wrong])[:_MISTAKES]]].tolist()
-    typical = []
-    for label in np.unique(table.labels)[:_TYPICAL]:
-        margins = table.margins[table.places(correct := table.correct(label))]
-        typical.append(correct[np.argsort(abs(margins - np.median(margins)))] if len(correct) else correct)
-    in_turn = [int(ranked[turn]) for turn in range(2) for ranked in typical if turn < len(ranked)]
-    return in_turn[:_TYPICAL] + mistakes
-
-
-def _questions(gallery: Gallery) -> list[tuple[Gallery, int]]:
-    """For a multi-label model: an image with each of the first labels, and the first mistakes."""
-    if not gallery.is_multi_label:
-        return [(gallery, image) for image in _worth_showing(gallery)]
-    right, wrong = list[tuple[Gallery, int]](), list[tuple[Gallery, int]]()
-    for view in map(gallery.of_label, gallery.classes[:_TYPICAL]):
-        table, images = view.store.table, _worth_showing(view)
-        outcomes = {
-            (table.labels[at], table.predictions[at]): image
-            for image, at in zip(images, table.places(images), strict=True)
-        }
-        right += [(view, image) for outcome, image in outcomes.items() if outcome == (1, 1)]
-        wrong += [(view, image) for (label, said), image in outcomes.items() if label != said][:1]
-    return right + wrong[:_MISTAKES]
-
-
 def _run(data: Any, folder: Path, model: ModelLike, options: dict[str, Any], summary: Sequence[str]) -> Run:
     images = read_images(data, **take_table_options(options))
     method, with_study = Settings(options.pop("method", "verified")).method, options.pop("evaluate", True)
@@ -201,44 +171,26 @@ def _run(data: Any, folder: Path, model: ModelLike, options: dict[str, Any], sum
         )
 
     write_atomically(folder / _MARKER, b"")
-    training = finetune(model, images, out=folder / "model", overwrite=True, **training_options, **shared, **options)
+    # The held-out images are scored when they are indexed.
+    seen = replace(images, splits={name: split for name, split in images.splits.items() if name != "test"})
+    training = finetune(model, seen, out=folder / "model", overwrite=True, **training_options, **shared, **options)
     # These describe the former model.
     (report := folder / "report.html").unlink(missing_ok=True)
     remove_result(folder / "evaluation", marker=STATISTICS)
     gallery = index(folder / "model", held_out, out=folder / "gallery", overwrite=True, **shared, **indexing)
-    lines = [
-        *summary,
-        f"{shareable(gallery.store.manifest.model)}, fine-tuned, classifies {gallery.accuracy:.1%} of {len(gallery)} "
-        f"held-out images correctly. Its concepts are {gallery.concepts}.",
-    ]
-    explanations, links, left_out = [], {}, []
-    for view, image in _questions(gallery):
-        try:
-            explanations.append(view.explain(image, method=method))
-        except RatherthanError as error:
-            left_out.append(f"image {image}. {error}")
-            note(f"Image {image} is left out of the report: {error}")
+    share_file(folder / "model" / WEIGHTS, folder / "gallery" / MODEL / WEIGHTS)
+    table, targets = gallery.store.table, gallery.store.classifier.targets(held_out.labels())
+    test = score(gallery.classes, targets[table.indices], table.logits(table.indices))
+    explanations, page = first_report(gallery, test, summary, method, shared.get("seed", 0))
+    write_atomically(report, page({}))
     if with_study and not gallery.is_multi_label:
+        note(f"{report} is ready. The paper's study follows, which --no-evaluate leaves out.")
         try:
             study = evaluate(
                 gallery, out=folder / "evaluation", paper_only=True, overwrite=True, seed=shared.get("seed", 0)
             )
-            links["The paper's study of this model"] = "evaluation/report.html"
+            write_atomically(report, page({"The paper's study of this model": "evaluation/report.html"}))
             note("\n".join(study.conclusions))
         except RatherthanError as error:
             note(f"The paper's study is left out: {error}")
-    views = [*map(gallery.of_label, gallery.classes[:_TYPICAL])] if gallery.is_multi_label else [gallery]
-    overviews = [overview(view.store, max(2, _RELIED_ON // len(views)), shared.get("seed", 0)) for view in views]
-    scores = training.test if isinstance(training.test, Scores) else None
-    lines += [] if scores else str(training.test).splitlines()
-    save_report(
-        explanations,
-        report,
-        title="Why this class rather than that?",
-        summary=lines,
-        scores=scores,
-        links=links,
-        overviews=overviews,
-        left_out=left_out,
-    )
-    return Run(training, gallery, explanations, report)
+    return Run(replace(training, test=test), gallery, explanations, report)

@@ -39,6 +39,21 @@ def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
         yield lambda steps: bar.advance(task, steps)
 
 
+@contextmanager
+def working(description: str) -> Iterator[None]:
+    """A spinner on a terminal, for a step of unknown length. It leaves no line behind."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TextColumn
+
+    columns = TextColumn(description), SpinnerColumn()
+    with Progress(*columns, console=Console(file=sys.stderr), transient=True, redirect_stdout=False) as spinner:
+        spinner.add_task(description)
+        yield
+
+
 def track(items: Sequence[T], description: str) -> Iterable[T]:
     """The items, under a progress bar."""
     with progress(description, len(items)) as advance:

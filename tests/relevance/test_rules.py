@@ -17,7 +17,7 @@ def example(seed, *, signed=True):
     random = torch.Generator().manual_seed(seed)
     x, w, b, r = (torch.randn(*shape, generator=random, dtype=torch.float64) for shape in ((7,), (5, 7), (5,), (5,)))
     x = x if signed else x.abs()
-    return x, w, b, r, rules.Linear(w, b, functional.linear, lambda s, weight: s @ weight)
+    return x, w, b, r, rules.Linear(w, b, functional.linear, lambda weight: lambda s: s @ weight)
 
 
 def shared_out(terms, totals, relevance):

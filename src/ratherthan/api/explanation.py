@@ -1,10 +1,9 @@
 """One answer to "why this class rather than that?"."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from types import MappingProxyType
 from typing import TYPE_CHECKING, Literal
 
 from PIL import Image
@@ -19,11 +18,9 @@ from ratherthan.contrast.explaining import Answer
 from ratherthan.contrast.result import ContrastJson, Proof, Reason, Side
 from ratherthan.errors import RatherthanError
 from ratherthan.files import write_atomically
-from ratherthan.models.scores import Scores
 from ratherthan.report.edits import edited_photo, with_edits
 from ratherthan.report.explanations import explanation_page, notebook_cell, report_page
 from ratherthan.report.frames import frame
-from ratherthan.report.overview import Overview
 from ratherthan.report.photos import Photo
 from ratherthan.report.surround import Surround
 from ratherthan.report.text import explanation_text, titled
@@ -240,20 +237,7 @@ def output_kind(path: Path) -> str:
     return path.suffix[1:].lower()
 
 
-def save_report(
-    explanations: Sequence[Explanation],
-    path: Path,
-    *,
-    title: str,
-    summary: Sequence[str] = (),
-    scores: Scores | None = None,
-    links: Mapping[str, str] = MappingProxyType({}),
-    overviews: Sequence[Overview] = (),
-    left_out: Sequence[str] = (),
-) -> None:
-    """One page of several explanations, under paragraphs of `summary`, a confusion matrix and links by label.
-
-    `left_out` says why some images have no explanation.
-    """
+def save_report(explanations: Sequence[Explanation], path: Path, *, title: str, left_out: Sequence[str]) -> None:
+    """One page of several explanations. `left_out` says why some images have none."""
     views = [explanation.view() for explanation in track(explanations, "Drawing")]
-    write_atomically(path, report_page(views, title, summary, scores, links, overviews, left_out).encode())
+    write_atomically(path, report_page(views, title, (), None, {}, (), left_out).encode())

@@ -39,6 +39,7 @@ from ratherthan.store.indexing import Worker, check_folder, update_gallery
 from ratherthan.store.listing import list_images
 from ratherthan.store.manifest import MANIFEST, Manifest, read_manifest
 from ratherthan.store.migrations import migrate
+from ratherthan.store.passes import Passes
 from ratherthan.store.records import Entry, Recorder
 from ratherthan.store.table import outdated
 from ratherthan.store.writing import Written, sole_writer, write_rows
@@ -78,12 +79,12 @@ def _forget_concepts(folder: Path) -> None:
 
 
 def _in_this_process(
-    folder: Path, attribution: Attribution, images: ImageSet, batch_size: int, entries: Sequence[Entry]
+    folder: Path, attribution: Attribution, passes: Passes, images: ImageSet, batch_size: int, entries: Sequence[Entry]
 ) -> Iterator[Written]:
     manifest, split = read_manifest(folder), attribution.split
     parts = read_parts(folder, manifest)
     split.also_give(parts.layer if parts else None)
-    return write_rows(folder, Recorder(attribution, manifest.preprocessing, batch_size, parts), images, entries)
+    return write_rows(folder, Recorder(attribution, manifest.preprocessing, batch_size, parts, passes), images, entries)
 
 
 def _opened(folder: Path, device: torch.device, classifier: Classifier, attribution: Attribution) -> OpenGallery:
@@ -163,7 +164,8 @@ def index(
     is_temporary = folder is None
     folder = folder or Path(tempfile.mkdtemp(prefix="ratherthan-"))
     cleanup = partial(shutil.rmtree, folder, ignore_errors=True)
-    worker: Worker = partial(_in_this_process, folder, attribution, found, batch_size)
+    passes = Passes(attribution.split, classifier.preprocessing)
+    worker: Worker = partial(_in_this_process, folder, attribution, passes, found, batch_size)
     if ray is not None:
         from ratherthan.store.cluster import check_cluster, on_cluster
 
@@ -175,7 +177,7 @@ def index(
     def before_first_row(manifest: Manifest) -> None:
         nonlocal refit_parts
         if refit_parts or read_parts(folder, manifest) is None:
-            fit_on_listing(folder, manifest, attribution, listing, seed, lent)
+            fit_on_listing(folder, manifest, attribution, listing, seed, lent, passes)
         refit_parts = False
 
     try:

@@ -11,7 +11,7 @@ from ratherthan.data.batches import chunks
 from ratherthan.evaluation.population import Population
 from ratherthan.graph.split import State
 from ratherthan.store.gallery import Store
-from ratherthan.store.records import pixel_digest
+from ratherthan.store.passes import pixel_digest
 
 # Sums round differently in batches of another size, and a last digit can move a channel to another range.
 # So the head always takes this many copies, whatever the batch size.

@@ -1,6 +1,6 @@
 """A model cut at its concept layer into a trunk and a head."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -36,6 +36,18 @@ class State:
         count = len(self.activation)
         bypass = (value.unflatten(0, (count, -1))[images].flatten(0, 1) for value in self.bypass)
         return State(self.activation[images], tuple(bypass))
+
+    def each(self) -> list["State"]:
+        count = len(self.activation)
+        features = [None] * count if self.features is None else self.features.split(1)
+        columns = zip(self.activation.split(1), features, *(value.chunk(count) for value in self.bypass), strict=True)
+        return [State(activation, tuple(bypass), own) for activation, own, *bypass in columns]
+
+    @staticmethod
+    def joined(states: Sequence["State"]) -> "State":
+        bypass = tuple(map(torch.cat, zip(*(one.bypass for one in states), strict=True)))
+        features = [one.features for one in states if one.features is not None]
+        return State(torch.cat([one.activation for one in states]), bypass, torch.cat(features) if features else None)
 
 
 class Split:

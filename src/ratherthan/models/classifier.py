@@ -20,9 +20,10 @@ from ratherthan.files import read_json, read_versioned, replacing_folder, write_
 from ratherthan.graph.graph import CONSTANT, Batch, Device, Graph, Ref, map_leaves
 from ratherthan.graph.operators import TWO_CLASSES, find_operator, make_node
 from ratherthan.models import libraries
+from ratherthan.terminal import working
 
 FORMAT = 2
-MANIFEST = "ratherthan.json"
+MANIFEST, WEIGHTS = "ratherthan.json", "model.safetensors"
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,7 @@ class Classifier:
         return ClassIndex(self.classes, self.aliases, mapping or {}, hint=assumed * self.assumes_imagenet + MAP_HINT)
 
 
+@working("Saving the model")
 def save_classifier(classifier: Classifier, folder: Path) -> None:
     """Write the model folder whole or not at all. `model.safetensors` is the model's own state dict."""
     graph = classifier.graph
@@ -98,7 +100,7 @@ def save_classifier(classifier: Classifier, folder: Path) -> None:
         for shape in [None if node.shape is None else [*map(_encode, node.shape)]]
     ]
     with replacing_folder(folder) as scratch:
-        _save_tensors(classifier.state_dict, scratch / "model.safetensors")
+        _save_tensors(classifier.state_dict, scratch / WEIGHTS)
         _save_tensors(constants, scratch / "constants.safetensors")
         description = {"nodes": nodes, "output": graph.outputs[0], "layers": graph.layers}
         write_json(scratch / "graph.json", description, indent=None)
@@ -137,7 +139,7 @@ def read_classifier(folder: Path) -> Classifier:
     manifest = read_versioned(folder / MANIFEST, FORMAT)
     description = read_json(folder / "graph.json")
     try:
-        weights = load_file(folder / "model.safetensors") | load_file(folder / "constants.safetensors")
+        weights = load_file(folder / WEIGHTS) | load_file(folder / "constants.safetensors")
     except (SafetensorError, OSError) as error:
         raise RatherthanError(f"Cannot read the weights in {folder} ({error}). Restore them from a copy.") from error
     nodes = tuple(

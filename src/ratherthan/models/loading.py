@@ -26,7 +26,7 @@ from ratherthan.models.checkpoints import read_weights
 from ratherthan.models.classifier import MANIFEST, Classifier, read_classifier
 from ratherthan.models.formats import unsupported
 from ratherthan.models.weights import TELLTALE_OUTPUTS, count_outputs, load_weights
-from ratherthan.terminal import note
+from ratherthan.terminal import note, working
 
 ModelLike = str | os.PathLike[str] | nn.Module
 
@@ -48,6 +48,7 @@ class ModelOptions(TypedDict, total=False):
     prompt: str | None
 
 
+@working("Reading the model")
 def load_classifier(
     model: ModelLike,
     options: ModelOptions,

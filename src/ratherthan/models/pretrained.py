@@ -12,6 +12,7 @@ from torch import nn
 from ratherthan.errors import RatherthanError
 from ratherthan.graph.capture.modules import first_line
 from ratherthan.graph.fast import onednn
+from ratherthan.terminal import working
 
 T = TypeVar("T")
 
@@ -33,17 +34,20 @@ def accelerate(model: nn.Module, device: torch.device) -> None:
 
 
 @contextmanager
-def _without_bars() -> Iterator[None]:
-    """transformers draws a bar for a load that takes a moment."""
-    from transformers.utils import logging
+def _quiet(role: str) -> Iterator[None]:
+    """transformers draws a bar for a load that takes a moment, and warns of settings that are not used here."""
+    with working(f"Reading the {role}"):
+        from transformers.utils import logging
 
-    was_enabled = logging.is_progress_bar_enabled()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            logging.enable_progress_bar()
+        had_bars, verbosity = logging.is_progress_bar_enabled(), logging.get_verbosity()
+        logging.disable_progress_bar()
+        logging.set_verbosity_error()
+        try:
+            yield
+        finally:
+            logging.set_verbosity(verbosity)
+            if had_bars:
+                logging.enable_progress_bar()
 
 
 def load_pretrained(name: str, role: str, load: Callable[[dict[str, Any]], T]) -> T:
@@ -53,9 +57,9 @@ def load_pretrained(name: str, role: str, load: Callable[[dict[str, Any]], T]) -
     local = {"local_files_only": True, "trust_remote_code": False}
     try:
         if Path(name).is_dir():
-            with _without_bars():
+            with _quiet(role):
                 return load(local)
-        with suppress(OSError, ValueError, TypeError), _without_bars():
+        with suppress(OSError, ValueError, TypeError), _quiet(role):
             return load(local)
         # Without a network this fails at once, where a download would try again for minutes.
         get_hf_file_metadata(hf_hub_url(name, "config.json"), timeout=_HUB_SECONDS)

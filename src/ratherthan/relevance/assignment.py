@@ -10,7 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ratherthan.graph.fast.convolutions import transposed_convolution
 from ratherthan.graph.fast.dense import dense, is_dense
+from ratherthan.graph.fast.onednn import GEOMETRY
 from ratherthan.graph.graph import INPUT, Batch, Graph, Node
 from ratherthan.graph.operators import (
     ACTIVATIONS,
@@ -59,17 +61,13 @@ def _of(node: Node, arguments: Arguments, carrier: str) -> Callable[[Tensor], Te
 
 def _linear(node: Node, arguments: Arguments, *, whole_image: bool) -> rules.Linear:
     x, weight, bias = arguments["input"], arguments["weight"], arguments["bias"]
-    settings = {key: arguments.get(key) for key in ("stride", "padding", "dilation", "groups")}
 
-    def transposed(s: Tensor, w: Tensor) -> Tensor:
+    def transposed(w: Tensor) -> rules.Redistribute:
         if node.kind == "linear":
-            return dense(s, w.T)
+            return lambda s: dense(s, w.T)
         if whole_image:
-            return dense(s.flatten(1), w.flatten(1).T).view(x.shape)
-        geometry = (settings["stride"], settings["padding"], settings["dilation"], False, [0, 0])
-        wanted = (True, False, False)
-        result: Tensor = torch.ops.aten.convolution_backward(s, x, w, None, *geometry, settings["groups"], wanted)[0]
-        return result
+            return lambda s: dense(s.flatten(1), w.flatten(1).T).view(x.shape)
+        return transposed_convolution(x, w, [arguments[key] for key in GEOMETRY])
 
     return rules.Linear(
         weight,
@@ -89,7 +87,7 @@ def _weighted(node: Node, *, first: bool, whole_image: bool, in_chain: bool, rec
         if first:
             return rules.flat(layer, x)
         if whole_image:
-            return rules.epsilon(lambda s: layer.transposed(s, layer.weight), x, z)
+            return rules.epsilon(layer.transposed(layer.weight), x, z)
         if node.kind == "conv2d" and (in_chain or rectified or x.min() >= 0):
             return rules.z_plus(layer if in_chain else replace(layer, bias=None), x)
         if layer.bias is not None:

@@ -19,12 +19,12 @@ Redistribute = Callable[[Tensor], Tensor]
 
 @dataclass(frozen=True)
 class Linear:
-    """A dense layer or a convolution: `apply(x, weight, bias)`, and `transposed(s, weight)` for the way back."""
+    """A dense layer or a convolution: `apply(x, weight, bias)`, and `transposed(weight)(s)` for the way back."""
 
     weight: Tensor
     bias: Tensor | None
     apply: Callable[[Tensor, Tensor, Tensor | None], Tensor]
-    transposed: Callable[[Tensor, Tensor], Tensor]
+    transposed: Callable[[Tensor], Redistribute]
 
 
 def stabilised(z: Tensor) -> Tensor:
@@ -44,15 +44,17 @@ def epsilon(transposed: Redistribute, x: Tensor, z: Tensor) -> Redistribute:
 def z_plus(layer: Linear, x: Tensor) -> Redistribute:
     """Rᵢ = Σⱼ (xᵢwᵢⱼ)⁺ / (Σᵢ (xᵢwᵢⱼ)⁺ + bⱼ⁺ + ε) Rⱼ (Montavon et al. 2017)."""
     w_plus = layer.weight.clamp(min=0)
+    back_plus = layer.transposed(w_plus)
     if x.min() >= 0:
         z = layer.apply(x, w_plus, _positive(layer.bias)).add_(EPSILON)
-        return lambda relevance: layer.transposed(relevance / z, w_plus).mul_(x)
+        return lambda relevance: back_plus(relevance / z).mul_(x)
     x_plus, x_minus, w_minus = x.clamp(min=0), x.clamp(max=0), layer.weight.clamp(max=0)
     z = layer.apply(x_plus, w_plus, _positive(layer.bias)) + layer.apply(x_minus, w_minus, None) + EPSILON
+    back_minus = layer.transposed(w_minus)
 
     def redistribute(relevance: Tensor) -> Tensor:
         s = relevance / z
-        return x_plus * layer.transposed(s, w_plus) + x_minus * layer.transposed(s, w_minus)
+        return x_plus * back_plus(s) + x_minus * back_minus(s)
 
     return redistribute
 
@@ -66,10 +68,11 @@ def gamma(layer: Linear, x: Tensor, z: Tensor) -> Redistribute:
     sign, magnitude, size = torch.where(z < 0, -1.0, 1.0), layer.weight.abs(), x.abs()
     spread = layer.apply(size, magnitude, None)
     boosted = stabilised((1 + GAMMA / 2) * z + GAMMA / 2 * sign * spread)
+    back, back_by_size = layer.transposed(layer.weight), layer.transposed(magnitude)
 
     def redistribute(relevance: Tensor) -> Tensor:
         s = relevance / boosted
-        plain, aligned = x * layer.transposed(s, layer.weight), size * layer.transposed(sign * s, magnitude)
+        plain, aligned = x * back(s), size * back_by_size(sign * s)
         return (1 + GAMMA / 2) * plain + GAMMA / 2 * aligned
 
     return redistribute
@@ -94,8 +97,8 @@ def by_rows(rule: Callable[[Tensor, Tensor], Redistribute], x: Tensor, z: Tensor
 def flat(layer: Linear, x: Tensor) -> Redistribute:
     """Rᵢ = Σⱼ Rⱼ / (number of inputs of j), over the j that read i (Bach et al. 2016)."""
     ones = torch.ones_like(layer.weight)
-    count = layer.apply(torch.ones_like(x), ones, None).add_(EPSILON)
-    return lambda relevance: layer.transposed(relevance / count, ones)
+    count, back = layer.apply(torch.ones_like(x), ones, None).add_(EPSILON), layer.transposed(ones)
+    return lambda relevance: back(relevance / count)
 
 
 def average(pool: Redistribute, transposed: Redistribute, x: Tensor, z: Tensor) -> Redistribute:

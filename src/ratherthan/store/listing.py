@@ -16,7 +16,8 @@ from ratherthan.data.batches import chunks, decoded
 from ratherthan.data.preprocessing import Preprocessing
 from ratherthan.data.sources import ImageSet, Sample
 from ratherthan.errors import RatherthanError
-from ratherthan.store.records import Entry, content_hash, pixel_digest, stored_path
+from ratherthan.store.passes import pixel_digest
+from ratherthan.store.records import Entry, content_hash, stored_path
 from ratherthan.store.writing import StoredRow
 from ratherthan.terminal import note, progress
 

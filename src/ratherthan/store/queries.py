@@ -12,7 +12,7 @@ from ratherthan.errors import RatherthanError
 from ratherthan.graph.split import State
 from ratherthan.models.decision import predictions
 from ratherthan.store.gallery import Store
-from ratherthan.store.records import pixel_digest
+from ratherthan.store.passes import pixel_digest
 
 
 class NotFinite(RatherthanError):

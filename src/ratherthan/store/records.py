@@ -18,6 +18,7 @@ from ratherthan.models.decision import margins, predictions
 from ratherthan.relevance.attribution import Attribution
 from ratherthan.store import columns
 from ratherthan.store.cells import FittedParts, observe
+from ratherthan.store.passes import Passes, pixel_digest
 
 _THUMBNAIL_SIDE = 256
 
@@ -72,11 +73,6 @@ def content_hash(image: ImageLike) -> str | None:
     return hashlib.sha256(content if isinstance(content, bytes) else repr(content).encode()).hexdigest()
 
 
-def pixel_digest(pixels: Tensor) -> str:
-    """What tells that a query is one of the gallery's images, whatever its file is called."""
-    return hashlib.sha256(columns.pack_pixels(pixels)).hexdigest()[:32]
-
-
 def _jpeg(picture: Image.Image, quality: int) -> bytes:
     picture.save(buffer := io.BytesIO(), "JPEG", quality=quality)
     return buffer.getvalue()
@@ -89,10 +85,15 @@ def _thumbnail(picture: Image.Image) -> bytes:
 
 class Recorder:
     def __init__(
-        self, attribution: Attribution, preprocessing: Preprocessing, batch_size: int, parts: FittedParts | None
+        self,
+        attribution: Attribution,
+        preprocessing: Preprocessing,
+        batch_size: int,
+        parts: FittedParts | None,
+        passes: Passes | None = None,
     ) -> None:
         self.attribution, self.preprocessing, self.parts = attribution, preprocessing, parts
-        self.batches = HalvingBatches(batch_size)
+        self.batches, self.passes = HalvingBatches(batch_size), passes or Passes(attribution.split, preprocessing)
 
     def record(self, images: ImageSet, entries: Sequence[Entry]) -> Iterator[tuple[list[pa.RecordBatch], list[str]]]:
         """For each batch of entries, the rows of those that can be read and the errors of the others."""
@@ -116,8 +117,9 @@ class Recorder:
             )
 
     def _rows(self, batch: Sequence[_Decoded]) -> pa.RecordBatch:
-        split = self.attribution.split
-        state = split.trunk(self.preprocessing.inputs([item.pixels for item in batch], split.device))
+        split, pixels = self.attribution.split, [item.pixels for item in batch]
+        digests = [*map(pixel_digest, pixels)]
+        state = self.passes.take(pixels, digests)
         reading = self.attribution.read(state)
         logits = reading.logits.cpu()
         # Where the embedding is the concept layer itself, it is stored once.
@@ -125,15 +127,13 @@ class Recorder:
         sketches = columns.sketch(reading.embedding).half().numpy().ravel()
         cells: Sequence[bytes | None] = [None] * len(batch)
         if self.parts:
-            seen = observe(
-                split, self.preprocessing, [item.pixels for item in batch], state.features, reading.relevance
-            )
+            seen = observe(split, self.preprocessing, pixels, state.features, reading.relevance)
             cells = self.parts.pack(self.parts.cells(seen))
         values = {
             "key": [item.entry.key for item in batch],
             "index": [item.entry.index for item in batch],
             "path": [item.path for item in batch],
-            "digest": [pixel_digest(item.pixels) for item in batch],
+            "digest": digests,
             "label": [item.entry.label for item in batch],
             "prediction": predictions(logits).tolist(),
             "margin": margins(logits).tolist(),

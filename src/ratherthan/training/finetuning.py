@@ -60,6 +60,8 @@ def finetune_classifier(
     classes, aliases = names
     model = replace(base, graph=_with_outputs(base.graph, len(classes)), classes=classes, aliases=aliases)
     model = replace(model, graph=replace(model.graph, multi_label=False)).for_labels(images.labels())
+    if images.splits.get("train"):
+        images = images.subset(sorted({position for split in images.splits.values() for position in split}))
     labels = model.targets(images.labels(), hint="Add it to --classes.")
 
     def split(readable: list[int]) -> Splits:

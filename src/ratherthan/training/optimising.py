@@ -24,7 +24,7 @@ class Pace:
     """Adam's first `rate` grows by `boldness` after an epoch that gains, and shrinks by it after one that does not.
 
     Training stops after `patience` of those in a row. With no patience given it runs one cycle over all the epochs:
-    up to the rate, and down to zero. It does not start if the loss is `good_enough`.
+    up to the rate, and down to zero. It does not start if the cross-entropy is `good_enough`.
     """
 
     rate: float
@@ -36,7 +36,7 @@ class Pace:
 
 # A pretrained network bears a tenth of the rate that one trained from scratch needs, so the rate has to find itself.
 # Unlearning a shortcut gets worse before it gets better, so it is judged at the end alone.
-PACES = {"head": Pace(1e-5, 2), "all": Pace(1e-4, 4, 1.6), "best": Pace(1e-3, batch=16, good_enough=0.1)}
+PACES = {"head": Pace(1e-5, 2), "all": Pace(1e-4, 4, 1.6), "best": Pace(1.5e-3, batch=16, good_enough=0.1)}
 
 
 @dataclass(frozen=True)
@@ -145,13 +145,15 @@ def train(
     An entry whose mask is 0 does not move. With `must_move`, the weights from before training do not compete.
     """
 
-    def validation_loss(graph: Graph) -> float:
-        return float(_balanced_loss(validation.outputs(graph)[0], validation.labels, validation.labels))
+    def validation_losses(graph: Graph) -> tuple[float, float]:
+        logits, labels = validation.outputs(graph)[0], validation.labels
+        return float(_balanced_loss(logits, labels, labels)), float(_disagreement(logits, labels, validation.versions))
 
     best, best_epoch = {name: graph.weights[name] for name in names}, 0
-    best_loss = math.inf if must_move or not epochs else validation_loss(graph)
-    if not epochs or best_loss <= pace.good_enough:
+    first = (math.inf, 0.0) if must_move or not epochs else validation_losses(graph)
+    if not epochs or first[0] <= pace.good_enough:
         return best, best_epoch
+    best_loss = sum(first)
     live = {name: weight.clone().requires_grad_() for name, weight in best.items()}
     for name in live.keys() & masks.keys():
         live[name].register_hook(masks[name].mul)
@@ -173,7 +175,7 @@ def train(
             optimiser.zero_grad()
         if not pace.patience and epoch < epochs:
             continue
-        if (validated := validation_loss(graph)) < best_loss - _SMALLEST_GAIN:
+        if (validated := sum(validation_losses(graph))) < best_loss - _SMALLEST_GAIN:
             best_loss, best_epoch = validated, epoch
             best = {name: weight.detach().clone() for name, weight in live.items()}
         elif epoch - best_epoch >= (pace.patience or 0):

@@ -132,7 +132,7 @@ def retrain(
         to_fit, to_check = (_last_inputs(graph, cut, cached(part)) for part in splits[:2])
         fitted = partial(_fitted, graph, validation=to_check, masks=masks, versions=recipe.versions)
         graph = fitted(to_fit)
-        part = graph if all_layers else graph.between(cut, graph.outputs)
+        part = tuned(graph if all_layers else graph.between(cut, graph.outputs))
         training, validation, test = map(from_pixels if all_layers else cached, splits)
         weights, epoch = train(
             part,
@@ -147,7 +147,7 @@ def retrain(
         )
         if recipe.refit and not epoch:
             weights = dict(fitted([torch.cat(both) for both in zip(to_fit, to_check, strict=True)]).weights)
-        part = tuned(replace(part, weights={name: weights.get(name, old) for name, old in part.weights.items()}))
+        part = replace(part, weights={name: weights.get(name, old) for name, old in part.weights.items()})
 
         def scores(examples: LabelledInputs) -> Scores | LabelScores:
             return score(model.classes, examples.labels, examples.outputs(part)[0].cpu())

@@ -19,6 +19,7 @@ from ratherthan.graph.split import Split
 from ratherthan.models.pretrained import UnavailableModel
 from ratherthan.relevance.attribution import Attribution
 from ratherthan.store.cells import LOOK, PLACE, Encoding, FittedParts, Observation, cell_grid, observe, resized
+from ratherthan.store.passes import Passes
 from ratherthan.terminal import note, progress
 
 # Cells count by their relevance, so that most parts lie where the model looks, and a backdrop still gets one.
@@ -102,13 +103,13 @@ def _taught(
 
 
 def _observed(
-    attribution: Attribution, preprocessing: Preprocessing, pixels: Sequence[Tensor]
+    attribution: Attribution, preprocessing: Preprocessing, pixels: Sequence[Tensor], passes: Passes | None = None
 ) -> tuple[Observation, list[Tensor]]:
     """And each image's positive relevance, `(positions, channels)`."""
     split, batches, relevance = attribution.split, [], list[Tensor]()
     with progress("Finding parts", len(pixels)) as advance:
         for batch in chunks(pixels, 16):
-            state = split.trunk(preprocessing.inputs(batch, split.device))
+            state = (passes or Passes(split, preprocessing)).keep(batch)
             reading = attribution.read(state)
             batches.append(observe(split, preprocessing, batch, state.features, reading.relevance))
             relevance += reading.relevance.clamp(min=0).cpu().bfloat16()
@@ -153,10 +154,15 @@ def _completed(
 
 
 def fit_parts(
-    attribution: Attribution, preprocessing: Preprocessing, pixels: Sequence[Tensor], classes: int, seed: int
+    attribution: Attribution,
+    preprocessing: Preprocessing,
+    pixels: Sequence[Tensor],
+    classes: int,
+    seed: int,
+    passes: Passes | None = None,
 ) -> FittedParts:
     """From the `pixels` of a sample of the images. The split needs a part layer."""
-    split, (seen, relevance) = attribution.split, _observed(attribution, preprocessing, pixels)
+    split, (seen, relevance) = attribution.split, _observed(attribution, preprocessing, pixels, passes)
     taught = _taught(preprocessing, pixels, _grid(split, preprocessing), split.device)
     encoding = _encoding(seen.features.flatten(0, 1), _weights(seen), taught)
     centres = _centres(encoding.cells(seen).descriptors.flatten(0, 1), _weights(seen), part_count(classes), seed)

@@ -16,6 +16,7 @@ from ratherthan.store.cells import PARTS, FittedParts, observe, write_parts
 from ratherthan.store.gallery import Store
 from ratherthan.store.listing import Listing, readable_pixels
 from ratherthan.store.manifest import Manifest
+from ratherthan.store.passes import Passes
 from ratherthan.terminal import progress
 
 _ROWS_A_COMMIT = 512
@@ -29,7 +30,13 @@ def choose_part_layer(split: Split, preprocessing: Preprocessing) -> bool:
 
 
 def fit_on_listing(
-    folder: Path, manifest: Manifest, attribution: Attribution, listing: Listing, seed: int, source: Parts | None
+    folder: Path,
+    manifest: Manifest,
+    attribution: Attribution,
+    listing: Listing,
+    seed: int,
+    source: Parts | None,
+    passes: Passes,
 ) -> None:
     """For a gallery without rows, so that each row gets its cells from the one pass that indexes it."""
     (folder / PARTS).unlink(missing_ok=True)
@@ -41,7 +48,7 @@ def fit_on_listing(
         classes = len(np.unique(labels))
         sample = [listing.entries[place] for place in balanced_sample(labels, sample_size(classes), seed)]
         if pixels := [*readable_pixels(listing, sample, manifest.preprocessing)]:
-            write_parts(folder, manifest, fit_parts(attribution, manifest.preprocessing, pixels, classes, seed))
+            write_parts(folder, manifest, fit_parts(attribution, manifest.preprocessing, pixels, classes, seed, passes))
 
 
 def parts_of_rows(store: Store, seed: int) -> FittedParts:

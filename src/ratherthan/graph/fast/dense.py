@@ -29,7 +29,9 @@ class _Dense(torch.autograd.Function):
 
 
 def dense(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`functional.linear` with a fixed weight and bias."""
+    """`functional.linear`, and faster with a fixed weight and bias."""
+    if weight.requires_grad:
+        return functional.linear(input, weight, bias)
     result: Tensor = (_Dense.apply if input.requires_grad else _product)(input, weight, bias)
     return result
 
@@ -45,17 +47,15 @@ def is_dense(node: Node, graph: Graph) -> bool:
     if node.kind == "linear":
         return all(size == 1 for size in node.shape[1:-1])
     weight, source = graph.weights.get(node.ref("weight") or ""), graph.by_name.get(node.ref("input") or "")
-    return (
-        node.kind == "conv2d"
-        and node.shape[2:] == (1, 1)
-        and weight is not None
-        and source is not None
-        and (source.shape or ())[1:] == weight.shape[1:]
-    )
+    if node.kind != "conv2d" or node.shape[2:] != (1, 1) or weight is None:
+        return False
+    if source is None:  # The graph begins here, and does not know its input's shape.
+        return [node.args[key] for key in onednn.GEOMETRY] == [[0, 0], [1, 1], [1, 1], 1]
+    return (source.shape or ())[1:] == weight.shape[1:]
 
 
 def tuned(graph: Graph) -> Graph:
-    """The graph with faster dense layers and channels-last convolutions. Gradients still reach its input."""
+    """The graph with faster dense layers and channels-last convolutions. Gradients still pass."""
     nodes, weights = [], dict(graph.weights)
     for node in graph.nodes:
         if node.kind in ("linear", "conv2d") and all(name in weights for name in node.refs[1:]):
