@@ -10,6 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 from PIL import Image, ImageEnhance, ImageOps
 
@@ -19,6 +20,9 @@ from ratherthan.data.sources import read_images
 ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("RATHERTHAN_DATA", ROOT.parent / "shared" / "data"))
 WORK = ROOT / "benchmarks" / "work"
+
+AVX2 = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
+PATHS = {"AVX2": AVX2, "all": {}}
 
 MODELS = {
     "VGG16": "vgg16",
@@ -102,9 +106,9 @@ def _call(function, arguments):
     return result, int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
 
-def in_own_process(function, *arguments):
-    """The function's result, and the peak memory in MB of a process that did nothing else."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+def in_own_process(function, *arguments, path="all"):
+    """The function's result, and the peak memory in MB of a process that did nothing else, on one of the PATHS."""
+    with patch.dict(os.environ, PATHS[path]), ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(_call, function, arguments).result()
 
 
@@ -129,13 +133,11 @@ def plain_model(folder):
 
 
 class Crops:
-    """Any number of different images: seeded crops, mirrorings and brightnesses of the shirts and t-shirts."""
+    """Any number of different images: seeded crops, mirrorings and brightnesses of some photos."""
 
-    def __init__(self, count, size, seed=0):
+    def __init__(self, count, size, seed=0, data="shirts"):
         self.count, self.size, self.seed = count, size, seed
-        self.photos = [
-            (Image.open(one.image).convert("RGB").resize((128, 128)), one.label) for one in images_of("shirts")
-        ]
+        self.photos = [(Image.open(one.image).convert("RGB").resize((128, 128)), one.label) for one in images_of(data)]
 
     def __len__(self):
         return self.count

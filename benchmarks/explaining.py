@@ -8,7 +8,7 @@ from pathlib import Path
 
 import timm
 import torch
-from common import DATA, MODELS, gallery_for, markdown, plain_model, seconds
+from common import DATA, MODELS, PATHS, gallery_for, in_own_process, markdown, plain_model, seconds
 from peer import Peer, in_torchvision_layout
 
 import ratherthan
@@ -24,9 +24,9 @@ def heatmaps(title):
     concepts = [[channel] for channel in net.relevance(image, 849)[0].topk(8).indices.tolist()]
     peer = Peer(in_torchvision_layout(model), net.layer)
     ours = seconds(lambda: net.heatmaps(image, 849, concepts), 5)
-    together = seconds(lambda: peer.heatmaps(image, 849, concepts), 1)
-    theirs = min(together, seconds(lambda: [peer.heatmaps(image, 849, [concept]) for concept in concepts], 2))
     expected = peer.heatmaps(image, 849, concepts)
+    together = seconds(lambda: peer.heatmaps(image, 849, concepts), 1, warm=False)
+    theirs = min(together, seconds(lambda: [peer.heatmaps(image, 849, [concept]) for concept in concepts], 1))
     error = ((net.heatmaps(image, 849, concepts) - expected).norm(dim=(1, 2)) / expected.norm(dim=(1, 2))).max()
     difference = f"{error:.0e}" if title == "VGG16" else "other rules"
     return [title, f"{ours * 1000:.0f}", f"{theirs * 1000:.0f}", f"{theirs / ours:.1f}×", difference]
@@ -49,15 +49,20 @@ def warm(title):
 
 
 def cold(*command):
-    return f"{seconds(lambda: subprocess.run(command, check=True, capture_output=True), 5):.2f}"
+    return f"{seconds(lambda: subprocess.run(command, check=True, capture_output=True), 3):.2f}"
 
 
 def main():
-    torch.manual_seed(0)
-    header = ["eight heatmaps", "ms", "zennit-crp, ms", "speed-up", "largest difference"]
-    print(markdown(header, [heatmaps(title) for title in ("VGG16", "ResNet-50")]), end="\n\n")
-    header = ["warm `explain`", "plain forward pass, ms", "parts, ms (passes)", "groups, ms (passes)"]
-    print(markdown(header, [warm(title) for title in ("VGG16", "ResNet-50", "ViT-S")]), end="\n\n")
+    header = ["instructions", "eight heatmaps", "ms", "zennit-crp, ms", "speed-up", "largest difference"]
+    rows = [
+        [path, *in_own_process(heatmaps, title, path=path)[0]] for path in PATHS for title in ("VGG16", "ResNet-50")
+    ]
+    print(markdown(header, rows), end="\n\n")
+    header = ["warm `explain`, AVX2", "plain forward pass, ms", "parts, ms (passes)", "groups, ms (passes)"]
+    print(
+        markdown(header, [in_own_process(warm, title, path="AVX2")[0] for title in ("VGG16", "ResNet-50", "ViT-S")]),
+        end="\n\n",
+    )
     program = Path(sys.executable).with_name("ratherthan")
     explain = [program, "explain", QUERIES[0], "--gallery", gallery_for("resnet50", "shirts").path]
     rows = [

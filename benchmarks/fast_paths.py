@@ -8,14 +8,13 @@ from unittest.mock import patch
 
 import timm
 import torch
-from common import MODELS, in_own_process, markdown
+from common import AVX2, MODELS, in_own_process, markdown
 
 from ratherthan.graph.fast import convolutions, forward
 from ratherthan.graph.fast.dense import tuned
 from ratherthan.graph.folding import fold
 from ratherthan.models.loading import load_classifier
 
-AVX2 = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
 REPEATS = {4: 3, 16: 2}
 DENSE, WINOGRAD, PACKED = "oneDNN dense layers", "Winograd", "packed and fused convolutions"
 CHANNELS_LAST, STAGING, TWO_STAGES = "channels-last weights", "cache-sized staging", "its two stages"

@@ -1,6 +1,7 @@
 """Test accuracy with the whole photo, and with the library's centre crop."""
 
 import tempfile
+from functools import partial
 
 import numpy as np
 from common import PAIRS, images_of, in_parallel, markdown
@@ -8,14 +9,13 @@ from common import PAIRS, images_of, in_parallel, markdown
 import ratherthan
 
 SETS = (*PAIRS, "cats", "coffee")
+SEEDS = range(3)
 
 
 def accuracies(data):
     with tempfile.TemporaryDirectory() as folder:
-        return [
-            100 * ratherthan.finetune("resnet18", images_of(data), out=f"{folder}/{crop}", crop=crop).test.accuracy
-            for crop in (False, True)
-        ]
+        train = partial(ratherthan.finetune, "resnet18", images_of(data), out=f"{folder}/model", overwrite=True)
+        return [100 * np.mean([train(crop=crop, seed=seed).test.accuracy for seed in SEEDS]) for crop in (False, True)]
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Multi-label and zero-shot models, tables and DICOM: whether photos flip, and how long indexing takes.
+"""Multi-label and zero-shot models, tables and DICOM: whether photos flip, and how long they take.
 
 python benchmarks/kinds.py [flips] [times]
 """
@@ -6,13 +6,13 @@ python benchmarks/kinds.py [flips] [times]
 import shutil
 import subprocess
 import sys
-import time
+from functools import partial
 from itertools import product
 
 import numpy as np
 import pydicom
 import torch
-from common import DATA, WORK, Crops, images_of, in_parallel, markdown, plain_model, small_model
+from common import DATA, WORK, Crops, images_of, in_parallel, markdown, plain_model, seconds, small_model
 from transformers import AutoModel, AutoTokenizer
 
 import ratherthan
@@ -89,22 +89,36 @@ def written(kind, count):
 
 
 def times(case):
+    """Of `index`, `explain` and `audit`, in Python and as a command."""
     kind, count = case
-    (model, table, labels), start = written(kind, count), time.perf_counter()
-    ratherthan.index(model, table, labels=labels, names=False, out=table.with_name("python"))
-    middle = time.perf_counter()
-    words = ["index", table, "--model", model, "--labels", *labels, "--no-names", "--out", table.with_name("command")]
-    subprocess.run(
-        ["env", "OMP_NUM_THREADS=1", sys.executable, "-m", "ratherthan", *words], check=True, capture_output=True
+    model, table, labels = written(kind, count)
+    ours, theirs, query = (table.with_name(name) for name in ("python", "command", "photos"))
+    query = min(query.iterdir())
+    label = {"label": "shirt"} if kind == "multi-label" else {}
+    about = ["--gallery", theirs, *(["--label", "shirt"] if label else [])]
+    works = (
+        (
+            lambda: ratherthan.index(model, table, labels=labels, names=False, out=ours),
+            ["index", table, "--model", model, "--labels", *labels, "--no-names", "--out", theirs],
+        ),
+        (lambda: ratherthan.load(ours).explain(query, **label), ["explain", query, *about]),
+        (
+            lambda: ratherthan.audit(ours, sample=8, out=table.with_name("audit"), **label),
+            ["audit", *about, "--sample", "8", "--out", table.with_name("report")],
+        ),
     )
-    return [kind, f"{count:,}", f"{middle - start:.1f}", f"{time.perf_counter() - middle:.1f}"]
+    program, row = ["env", "OMP_NUM_THREADS=1", sys.executable, "-m", "ratherthan"], [kind, f"{count:,}"]
+    for call, words in works:
+        command = partial(subprocess.run, [*program, *words], check=True, capture_output=True)
+        row.append(", ".join(f"{seconds(one, 1, warm=False):.1f}" for one in (call, command)))
+    return row
 
 
 def main():
     sizes = [*product(["zero-shot"], (120, 12)), *product(("table", "multi-label", "DICOM"), (120, 1200))]
     tables = {
         "flips": (flips, (multi_label, zero_shot), ["model", "photos flipped", "edits", "area", "margins differ by"]),
-        "times": (times, sizes, ["`index`", "images", "Python, s", "command, s"]),
+        "times": (times, sizes, ["seconds in Python, and as a command", "images", "`index`", "`explain`", "`audit`"]),
     }
     asked = map(tables.get, sys.argv[1:] or tables)
     print("\n\n".join(markdown(header, in_parallel(row, cases)) for row, cases, header in asked))

@@ -1,4 +1,4 @@
-"""Memory as a gallery grows and is used, and a very large photo under a memory cap."""
+"""Memory as a gallery is used, and a very large photo under a memory cap."""
 
 import resource
 import subprocess
@@ -15,10 +15,6 @@ import ratherthan
 
 # The cap counts what is reserved, which with any photo is over 2 GiB.
 CAP = 3 * 2**30
-
-
-def index(count):
-    return len(ratherthan.index(small_model(), Crops(count, 64), names=False))
 
 
 def explain_500():
@@ -60,11 +56,8 @@ def refusal(photo):
 
 def main():
     small_model()
-    rows = [
-        [f"`index`, {count:,} images: peak", f"{in_own_process(index, count)[1]:,.0f} MB"] for count in (1000, 10_000)
-    ]
     (early, late), _ = in_own_process(explain_500)
-    rows.append(["after 50 and after 500 explanations with heatmaps", f"{early:,.0f} and {late:,.0f} MB"])
+    rows = [["after 50 and after 500 explanations with heatmaps", f"{early:,.0f} and {late:,.0f} MB"]]
     with tempfile.TemporaryDirectory() as scratch:
         large = Crops(1, 128)[0][0].resize((12_000, 8_400), Image.NEAREST)
         for kind, options in (("jpg", {}), ("png", {"compress_level": 1})):

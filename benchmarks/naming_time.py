@@ -5,14 +5,14 @@ from functools import partial
 from pathlib import Path
 
 import released
-from common import DATA, ROOT, markdown, seconds
+from common import AVX2, DATA, ROOT, markdown, seconds
 
 
 def naming_seconds(package):
     with tempfile.TemporaryDirectory() as scratch:
         command, gallery = partial(released.command, package, Path(scratch, "cache")), Path(scratch, "gallery")
         command("index", DATA / "teapot_vase" / "test", "--model", "resnet50", "--out", gallery, "--no-names")
-        return seconds(lambda: command("concepts", "name", "--auto", "--gallery", gallery, **released.AVX2), 1, False)
+        return seconds(lambda: command("concepts", "name", "--auto", "--gallery", gallery, **AVX2), 1, False)
 
 
 def main():

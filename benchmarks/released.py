@@ -8,7 +8,6 @@ from functools import cache
 from common import ROOT, WORK
 
 RELEASED = "a63838d"
-AVX2 = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
 # The first release asks the processor itself for bfloat16.
 _COMMAND = (
     "import os, runpy, torch\n"
@@ -34,7 +33,14 @@ def python(package, *words, **settings):
     return subprocess.run([sys.executable, *words], env=environment, check=True, capture_output=True, text=True).stdout
 
 
-def command(package, cache, *words, **limits):
-    """A ratherthan command, with the models downloaded and nothing else cached but what is in that folder."""
+def started(package, cache, *words, **limits):
+    """A ratherthan command under way, with the models downloaded and nothing else cached but what is in that folder."""
     hub = os.environ.get("HF_HOME", os.path.expanduser("~/.cache/huggingface"))  # noqa: PTH111
-    return python(package, "-c", _COMMAND, *words, XDG_CACHE_HOME=str(cache), HF_HOME=hub, **limits)
+    environment = os.environ | {"PYTHONPATH": str(package), "XDG_CACHE_HOME": str(cache), "HF_HOME": hub} | limits
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    return subprocess.Popen([sys.executable, "-c", _COMMAND, *words], env=environment, **quiet)
+
+
+def command(*arguments, **limits):
+    with started(*arguments, **limits) as process:
+        assert process.wait() == 0, process.args

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import timm
 import torch
-from PIL import ImageOps
+from PIL import ImageDraw, ImageOps
 from safetensors.torch import load_file
 from shortcut import stamped
 from small import CLASSES, OPTIONS, SmallNet, as_batch, drawings
@@ -22,6 +22,7 @@ from ratherthan.models.loading import graph_of
 from ratherthan.reliance.census import census_of
 from ratherthan.reliance.erasing import PartEraser, Photos
 from ratherthan.reliance.measuring import photos_of
+from ratherthan.reliance.themes import themes
 from ratherthan.suppression import suppressing
 from ratherthan.suppression.silencing import reading_masks, silenced
 
@@ -246,3 +247,17 @@ def test_a_frame_comes_and_goes_without_touching_what_it_frames(small_model):
         after = edited(before, eraser.edits(place, has))
         assert torch.equal(after[:, 18:30, 18:30], before[:, 18:30, 18:30])
         assert torch.allclose(after[:, :3], scene(teapots[0]).inputs[:, :3], atol=0.05) == has
+
+
+def test_a_mark_that_touches_the_subject_in_every_image_is_not_one_thing_with_it(small_model):
+    def captioned(image):
+        ImageDraw.Draw(image := image.copy()).rectangle((0, 36, 48, 48), "magenta")
+        return image
+
+    pairs = [(captioned(image) if label == "teapot" else image, label) for image, label in drawings(24)]
+    store = ratherthan.index(small_model, pairs, classes=CLASSES, names=False, **OPTIONS).store
+    census, first = census_of(store.parts), store.parts.first
+    caption = first + int(store.parts.layouts([0])[0].parts[-1, 2])
+    (own,) = (theme for theme in themes(store) if caption in theme.ids)
+    amount = census.amount([id - first for id in own.ids])
+    assert amount[census.labels == 1].mean() < 0.05 < amount[census.labels == 0].mean()

@@ -139,7 +139,24 @@ def test_run_indexes_only_what_it_did_not_train_on(capsys, model_folder, image_f
     assert len(gallery) == (10 if has_splits else 16)
     assert "The model classified the image as" in (tmp_path / "out" / "report.html").read_text()
     assert (tmp_path / "out" / "evaluation" / "lengths.csv").exists()
+    assert "evaluation/report.html" in (tmp_path / "out" / "report.html").read_text()
     assert command(capsys, *arguments)[0] == 2
+
+
+def test_run_has_one_copy_of_the_weights_and_its_report_before_the_study(
+    model_folder, image_folder, tmp_path, monkeypatch
+):
+    def interrupted(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("ratherthan.running.evaluate", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        ratherthan.run(image_folder, model=model_folder, out=tmp_path, names=False)
+    page = (tmp_path / "report.html").read_text()
+    assert ("The model classified the image as" in page, "evaluation/report.html" in page) == (True, False)
+    assert (tmp_path / "model/model.safetensors").samefile(tmp_path / "gallery/model/model.safetensors")
+    ratherthan.finetune(model_folder, drawings(8, 500), out=tmp_path / "model", overwrite=True)
+    assert ratherthan.load(tmp_path / "gallery").explain(0).fact in CLASSES
 
 
 def test_demo_says_that_its_images_are_drawn(capsys, model_folder, tmp_path):

@@ -5,9 +5,12 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 from torch import nn
 
 from ratherthan.graph.fast import onednn
+from ratherthan.graph.fast.convolutions import transposed_convolution
 from ratherthan.graph.split import Split
 from ratherthan.models.loading import load_classifier
 
@@ -64,6 +67,24 @@ def test_the_switch_is_off_on_other_processors(operators, assert_right_logits, m
     monkeypatch.setattr(platform, "machine", lambda: "arm64")
     assert not onednn.is_usable()
     assert_right_logits()
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(
+    channels=st.sampled_from([3, 128]),
+    size=st.tuples(st.sampled_from([7, 26]), st.sampled_from([6, 29])),
+    kernel=st.sampled_from([(1, 1), (3, 3), (1, 5)]),
+    padding=st.integers(0, 2),
+    stride=st.sampled_from([1, 1, 2]),
+)
+@example(channels=128, size=(26, 29), kernel=(3, 3), padding=1, stride=1)
+def test_the_way_back_through_a_convolution_is_its_gradient(channels, size, kernel, padding, stride):
+    torch.manual_seed(0)
+    x, weight = torch.randn(2, channels, *size, requires_grad=True), torch.randn(channels + 2, channels, *kernel)
+    z = nn.functional.conv2d(x, weight, None, stride, padding)
+    (expected,) = torch.autograd.grad(z, x, s := torch.randn_like(z))
+    back = transposed_convolution(x.detach(), weight, [[padding] * 2, [stride] * 2, [1, 1], 1])
+    assert torch.dist(back(s), expected) < 1e-5 * expected.norm()
 
 
 @pytest.mark.parametrize("name", OPERATORS)

@@ -4,10 +4,13 @@ import hashlib
 import random
 
 import pyarrow as pa
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 import ratherthan
 from ratherthan.store import writing
-from ratherthan.store.columns import SCHEMA
+from ratherthan.store.columns import SCHEMA, pack_pixels, unpack_pixels
 from ratherthan.store.table import open_dataset
 
 ROWS, CHUNK, FRAGMENT, BLOB = 2000, 500, 200, 2000
@@ -57,3 +60,11 @@ def test_filling_a_column_writes_it_about_once_and_purge_keeps_one_copy(tmp_path
     writing.keep_only(tmp_path, stored, kept)
     writing.purge(tmp_path)
     fill([*kept])
+
+
+@given(st.sampled_from([1, 3]), st.integers(1, 9), st.integers(1, 9), st.booleans())
+def test_pixels_come_back_exactly(channels, height, width, is_ready):
+    pixels = torch.randint(256, (channels, height, width), generator=torch.Generator().manual_seed(0))
+    pixels = pixels / 7 if is_ready else pixels.byte()
+    found = unpack_pixels(pack_pixels(pixels), pixels.shape)
+    assert (found.dtype, found.tolist()) == (pixels.dtype, pixels.tolist())

@@ -48,13 +48,20 @@ def test_one_forward_pass_gives_what_is_stored(small_model, passes):
     inputs, labels = as_batch(drawings(5))
     gallery = ratherthan.index(small_model, drawings(5), classes=CLASSES, names=False, **OPTIONS)
     table, every = gallery.store.table, range(10)
-    # Parts are fitted first, on a sample that is all of so few images.
-    assert sum(passes) == 10 + 10
+    assert sum(passes) == 10
     logits, features = small_model(inputs).detach(), small_model.features(inputs).detach()
     assert (table.labels.tolist(), table.predictions.tolist()) == (labels.tolist(), logits.argmax(1).tolist())
     torch.testing.assert_close(table.activations(every), features.flatten(2).mT, rtol=1e-3, atol=1e-5)
     expected = features.mean((2, 3)) * small_model.fc.weight.detach()[logits.argmax(1)]
     torch.testing.assert_close(table.relevance(every), expected, rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize("layer", [None, "features.0"])
+def test_images_in_and_out_of_the_sample_for_parts_are_passed_once(small_model, passes, layer):
+    inputs, _ = as_batch(pairs := drawings(35))
+    gallery = ratherthan.index(small_model, pairs, classes=CLASSES, names=False, layer=layer, **OPTIONS)
+    assert sum(passes) == 70
+    torch.testing.assert_close(gallery.store.table.logits(range(70)), small_model(inputs), rtol=1e-4, atol=1e-4)
 
 
 def test_added_changed_and_removed_images(own_gallery, model_folder, images, passes):

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -76,3 +78,19 @@ def test_splits_share_out_exactly_the_readable_images(rows, seed):
     splits = split_images(read_images([("unread.png", label) for label, _ in rows]), labels, readable, seed)
     assert sorted(splits.train + splits.validation + splits.test) == readable
     assert set(labels[splits.train].tolist()) == set(labels[readable].tolist())
+
+
+def test_a_cycle_is_kept_if_it_makes_an_images_versions_agree(linear):
+    """The third value gives the class away in one version of each image, and says nothing in the other."""
+
+    def versions(seed):
+        features, labels = (one.repeat_interleave(2, 0) for one in blobs([40, 40], seed))
+        features[:, 2] = 5 + (2 * labels - 1) * torch.tensor([9.0, 0]).repeat(80)
+        return replace(examples(features, labels), versions=2)
+
+    names, validation = trainable(linear), versions(1)
+    options = {"epochs": 30, "seed": 0, "masks": {}, "pace": Pace(0.02)}
+    plain, _ = train(linear, names, replace(versions(0), versions=1), replace(validation, versions=1), **options)
+    cured, epoch = train(replace(linear, weights=plain), names, versions(0), validation, **options)
+    before, after = (abs(float(weights["1.weight"][:, 2].diff())) for weights in (plain, cured))
+    assert (epoch, after < before / 3) == (30, True)

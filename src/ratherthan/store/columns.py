@@ -1,5 +1,7 @@
 """A gallery's row for one image, and how its tensors become bytes and come back."""
 
+import io
+import zlib
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Final
@@ -7,10 +9,12 @@ from typing import Final
 import numpy as np
 import pyarrow as pa
 import torch
+from PIL import Image
 from torch import Tensor
 
 SKETCH_SIZE = 1024
 STORAGE_VERSION: Final = "2.1"
+_PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 
 SCHEMA = pa.schema(
     {
@@ -64,13 +68,21 @@ def unpack_half(blobs: Sequence[bytes]) -> Tensor:
 
 
 def pack_pixels(pixels: Tensor) -> bytes:
-    return pack_exact(pixels.permute(1, 2, 0))
+    """Bytes as a PNG file, and a ready tensor as it is."""
+    if pixels.is_floating_point():
+        return pack_exact(pixels.permute(1, 2, 0))
+    picture = Image.fromarray(pixels.permute(1, 2, 0).squeeze(2).numpy())
+    picture.save(file := io.BytesIO(), "PNG", compress_type=zlib.Z_RLE)
+    return file.getvalue()
 
 
 def unpack_pixels(blob: bytes, shape: tuple[int, int, int]) -> Tensor:
     channels, height, width = shape
-    dtype = np.uint8 if len(blob) == channels * height * width else np.float32
-    return torch.from_numpy(np.frombuffer(blob, dtype).reshape(height, width, channels).copy()).permute(2, 0, 1)
+    if blob.startswith(_PNG):
+        values = np.array(Image.open(io.BytesIO(blob), formats=["PNG"]))
+    else:  # Format 1 has bare bytes too.
+        values = np.frombuffer(blob, np.uint8 if len(blob) == channels * height * width else np.float32).copy()
+    return torch.from_numpy(values.reshape(height, width, channels)).permute(2, 0, 1)
 
 
 @lru_cache(maxsize=2)

@@ -2,6 +2,7 @@
 
 Format 2 added:
 - the columns `id`, `cells`, `subset`, `width`, `height`, `whole` and `labels`, which read as null if absent;
+- `pixels` as PNG files, beside which rows of bare bytes stay as they are;
 - `multi_label` in the manifests, which is false if absent;
 - a version in `concepts.json` and `names.json`, and the fingerprint in the former;
 - `border`, `bgr` and `bits` in the preprocessing. Their defaults do what format 1 did, so a model folder, which

@@ -12,7 +12,7 @@ from ratherthan.store import columns
 
 def pixel_digest(pixels: Tensor) -> str:
     """What tells that a query is one of the gallery's images, whatever its file is called."""
-    return hashlib.sha256(columns.pack_pixels(pixels)).hexdigest()[:32]
+    return hashlib.sha256(columns.pack_exact(pixels.permute(1, 2, 0))).hexdigest()[:32]
 
 
 class Passes:
