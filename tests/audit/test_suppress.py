@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import timm
 import torch
-from PIL import ImageDraw, ImageOps
+from PIL import ImageOps
 from safetensors.torch import load_file
 from shortcut import stamped
 from small import CLASSES, OPTIONS, SmallNet, as_batch, drawings
@@ -22,7 +22,7 @@ from ratherthan.models.loading import graph_of
 from ratherthan.reliance.census import census_of
 from ratherthan.reliance.erasing import PartEraser, Photos
 from ratherthan.reliance.measuring import photos_of
-from ratherthan.reliance.themes import themes
+from ratherthan.reliance.themes import pieces_of_one
 from ratherthan.suppression import suppressing
 from ratherthan.suppression.silencing import reading_masks, silenced
 
@@ -249,15 +249,11 @@ def test_a_frame_comes_and_goes_without_touching_what_it_frames(small_model):
         assert torch.allclose(after[:, :3], scene(teapots[0]).inputs[:, :3], atol=0.05) == has
 
 
-def test_a_mark_that_touches_the_subject_in_every_image_is_not_one_thing_with_it(small_model):
-    def captioned(image):
-        ImageDraw.Draw(image := image.copy()).rectangle((0, 36, 48, 48), "magenta")
-        return image
-
-    pairs = [(captioned(image) if label == "teapot" else image, label) for image, label in drawings(24)]
-    store = ratherthan.index(small_model, pairs, classes=CLASSES, names=False, **OPTIONS).store
-    census, first = census_of(store.parts), store.parts.first
-    caption = first + int(store.parts.layouts([0])[0].parts[-1, 2])
-    (own,) = (theme for theme in themes(store) if caption in theme.ids)
-    amount = census.amount([id - first for id in own.ids])
-    assert amount[census.labels == 1].mean() < 0.05 < amount[census.labels == 0].mean()
+def test_the_pieces_of_a_mark_are_one_thing_and_the_subject_that_they_touch_is_not():
+    layouts = torch.zeros(20, 4, 4, dtype=torch.long)
+    layouts[:, 1:3] = 1
+    layouts[:10, 3] = torch.tensor([2, 2, 3, 3])
+    # As in real galleries, a stray cell of the subject passes for a piece of the mark.
+    maps = nn.functional.one_hot(layouts).permute(0, 3, 1, 2).float()
+    maps[10:, 2:, 1, 0] = 0.1
+    assert np.argwhere(np.triu(pieces_of_one(maps), 1)).tolist() == [[2, 3]]

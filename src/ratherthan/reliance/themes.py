@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy.sparse.csgraph import connected_components
+from torch import Tensor
 from torch.nn import functional
 
 from ratherthan.concepts.examples import Example, find_examples
@@ -17,7 +18,7 @@ from ratherthan.concepts.naming.vocabulary import ARTEFACTS, BACKGROUNDS
 from ratherthan.concepts.naming.wording import BACKGROUND
 from ratherthan.concepts.open_gallery import OpenGallery
 from ratherthan.data.batches import balanced_sample
-from ratherthan.reliance.census import census_of
+from ratherthan.reliance.census import Census, census_of
 from ratherthan.reliance.measuring import ground_of
 
 # Two parts are pieces of one mark if they share this much of the images that show either, and touch in as many.
@@ -78,11 +79,10 @@ def theme_of(store: OpenGallery, ids: Sequence[int]) -> Theme:
     )
 
 
-def _pieces_of_one(store: OpenGallery) -> NDArray[np.bool_]:
-    """`(parts, parts)`."""
-    places, census = balanced_sample(store.table.labels, _SAMPLE, 0), census_of(store.parts)
-    maps = store.parts.presence(store.table.indices[places])
-    is_rare = [census.showing([part])[places].mean() <= _EVERYWHERE for part in range(len(store.parts))]
+def pieces_of_one(maps: Tensor) -> NDArray[np.bool_]:
+    """`(parts, parts)`, from a sample's `maps (images, parts, rows, columns)`."""
+    census = Census(maps.mean((2, 3)).numpy(), np.zeros(len(maps), int))
+    is_rare = [census.showing([part]).mean() <= _EVERYWHERE for part in range(maps.shape[1])]
     shown = (maps.sum((2, 3)) > 0).float()
     touching = ((functional.max_pool2d(maps, 3, 1, 1).flatten(2) @ maps.flatten(2).mT) > 0).sum(0)
     either = shown.sum(0) + shown.sum(0)[:, None] - shown.T @ shown
@@ -103,7 +103,8 @@ def themes(store: OpenGallery, ids: Sequence[int] | None = None) -> list[Theme]:
 
         sides, ground = [census.side([column]) for column in columns], ground_of(store)[columns]
         ground &= np.array([_kind(concept) != ARTEFACTS for concept in concepts], bool)
-        pieces = _pieces_of_one(store)[np.ix_(columns, columns)] & np.array([side is not None for side in sides], bool)
+        maps = basis.presence(store.table.indices[balanced_sample(store.table.labels, _SAMPLE, 0)])
+        pieces = pieces_of_one(maps)[np.ix_(columns, columns)] & np.array([side is not None for side in sides], bool)
         named_alike = alike([concept.title for concept in concepts])
         # A ground that goes with no class is one thing only as far as it has one noun.
         nouns = [
