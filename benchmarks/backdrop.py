@@ -48,15 +48,22 @@ def square(path, side=256):
 
 
 def on_any_backdrop(pairs):
-    """Dark, grey or white, by chance. The backdrop is what is smooth, grey and joined to the picture's sides."""
-    chance, found = random.Random(0), []
+    """Dark, grey, white or a cloth, by chance. The backdrop is what is smooth, grey and joined to the picture's sides.
+
+    A photo with too little of that is left out, or its own backdrop would still tell the class.
+    """
+    chance, found, cloths = random.Random(0), [], [path for path, _ in pairs_of("shirts", "train")]
     for path, label in pairs:
         pixels = np.array(picture := square(path).convert("RGB"), float)
         edges = ndimage.gaussian_gradient_magnitude(pixels, 1, axes=(0, 1)).max(2)
         regions, _ = ndimage.label(ndimage.binary_erosion((edges < 2) & (np.ptp(pixels, 2) < 30), border_value=1))
         backdrop = ndimage.binary_dilation(np.isin(regions, regions[:, [0, -1]]) & (regions > 0), iterations=2)
-        scene = ImageOps.colorize(Image.linear_gradient("L"), *chance.choice(BACKDROPS))
-        found.append((Image.composite(scene, picture, Image.fromarray(backdrop)), label))
+        if colours := chance.choice([*BACKDROPS, None, None]):
+            scene = ImageOps.colorize(Image.linear_gradient("L"), *colours)
+        else:
+            scene = square(chance.choice(cloths), 768).crop((256, 256, 512, 512)).convert("RGB")
+        if backdrop.mean() > 0.3:
+            found.append((Image.composite(scene, picture, Image.fromarray(backdrop)), label))
     return found
 
 

@@ -92,6 +92,9 @@ class PartEraser:
         layout, own = scene.layout, np.isin(scene.layout.parts, self.parts)
         if not own.any():
             return np.zeros(scene.size, bool)
+        if self.is_whole_ground and self._overlay is None:
+            # What stayed of it would make a seam with the new ground, and hardly any with the control's.
+            return ~self._subject(place)
         if self.is_ground:
             # Beside the subject, a pixel goes with the nearest cell of the ground.
             is_subject = ~self.photos.ground[layout.parts] & ~own
