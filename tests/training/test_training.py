@@ -94,3 +94,19 @@ def test_a_cycle_is_kept_if_it_makes_an_images_versions_agree(linear):
     cured, epoch = train(replace(linear, weights=plain), names, versions(0), validation, **options)
     before, after = (abs(float(weights["1.weight"][:, 2].diff())) for weights in (plain, cured))
     assert (epoch, after < before / 3) == (30, True)
+
+
+def test_a_network_that_agrees_with_itself_by_forgetting_everything_is_not_kept(linear, monkeypatch):
+    features, labels = blobs([40, 40])
+    start = {"1.weight": torch.eye(6)[:2], "1.bias": torch.zeros(2)}
+    given = replace(examples(features, labels), versions=2)
+
+    def forget(optimiser):
+        for weight in optimiser.param_groups[0]["params"]:
+            weight.data.zero_()
+
+    monkeypatch.setattr(torch.optim.Adam, "step", forget)
+    weights, epoch = train(
+        replace(linear, weights=start), start, given, given, pace=Pace(1), epochs=1, seed=0, masks={}
+    )
+    assert (epoch, weights["1.weight"].tolist()) == (0, start["1.weight"].tolist())

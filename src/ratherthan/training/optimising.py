@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,6 +12,7 @@ from torch.nn import functional
 
 from ratherthan.data.batches import chunks
 from ratherthan.graph.graph import CONSTANT, Graph
+from ratherthan.models.scores import score
 from ratherthan.terminal import track
 
 _PENALTIES = (1.0, 0.1, 0.01, 0.001)
@@ -17,6 +20,7 @@ _BATCH = 32
 _SMALLEST_GAIN = 0.002
 _AGREEMENT = 1.0
 _WARMING = 0.2
+_FORGOTTEN = 0.1
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,14 @@ class Pace:
 # A pretrained network bears a tenth of the rate that one trained from scratch needs, so the rate has to find itself.
 # Unlearning a shortcut gets worse before it gets better, so it is judged at the end alone.
 PACES = {"head": Pace(1e-5, 2), "all": Pace(1e-4, 4, 1.6), "best": Pace(1.5e-3, batch=16, good_enough=0.1)}
+
+
+class _Validated(NamedTuple):
+    """The `loss` is the cross-`entropy` and the versions' disagreement. Every class counts the same."""
+
+    entropy: float
+    loss: float
+    accuracy: float
 
 
 @dataclass(frozen=True)
@@ -145,15 +157,17 @@ def train(
     An entry whose mask is 0 does not move. With `must_move`, the weights from before training do not compete.
     """
 
-    def validation_losses(graph: Graph) -> tuple[float, float]:
+    def validated(graph: Graph) -> _Validated:
         logits, labels = validation.outputs(graph)[0], validation.labels
-        return float(_balanced_loss(logits, labels, labels)), float(_disagreement(logits, labels, validation.versions))
+        classes = score([*map(str, range(logits.shape[1]))], labels, logits.cpu()).by_class().values()
+        losses = _balanced_loss(logits, labels, labels), _disagreement(logits, labels, validation.versions)
+        return _Validated(float(losses[0]), float(sum(losses)), fmean(accuracy for _, accuracy in classes))
 
     best, best_epoch = {name: graph.weights[name] for name in names}, 0
-    first = (math.inf, 0.0) if must_move or not epochs else validation_losses(graph)
-    if not epochs or first[0] <= pace.good_enough:
+    first = _Validated(math.inf, math.inf, 0) if must_move or not epochs else validated(graph)
+    if not epochs or first.entropy <= pace.good_enough:
         return best, best_epoch
-    best_loss = sum(first)
+    best_loss = first.loss
     live = {name: weight.clone().requires_grad_() for name, weight in best.items()}
     for name in live.keys() & masks.keys():
         live[name].register_hook(masks[name].mul)
@@ -175,8 +189,9 @@ def train(
             optimiser.zero_grad()
         if not pace.patience and epoch < epochs:
             continue
-        if (validated := sum(validation_losses(graph))) < best_loss - _SMALLEST_GAIN:
-            best_loss, best_epoch = validated, epoch
+        # A network that has forgotten everything agrees with itself perfectly.
+        if (now := validated(graph)).loss < best_loss - _SMALLEST_GAIN and now.accuracy > first.accuracy - _FORGOTTEN:
+            best_loss, best_epoch = now.loss, epoch
             best = {name: weight.detach().clone() for name, weight in live.items()}
         elif epoch - best_epoch >= (pace.patience or 0):
             break

@@ -18,11 +18,14 @@ from ratherthan.graph.devices import full_precision, is_out_of_memory
 from ratherthan.graph.fast.dense import is_dense, tuned
 from ratherthan.graph.graph import INPUT, Graph, Node
 from ratherthan.graph.layers import embedding_layer
-from ratherthan.graph.operators import TWO_CLASSES
+from ratherthan.graph.operators import NORMS, TWO_CLASSES
 from ratherthan.models.classifier import Classifier
 from ratherthan.models.scores import LabelScores, Scores, score
 from ratherthan.training.features import Pixels, Splits, cached_features, held_outputs
-from ratherthan.training.optimising import PACES, LabelledInputs, fit_last_layer, train, trainable
+from ratherthan.training.optimising import PACES, LabelledInputs, Pace, fit_last_layer, train, trainable
+
+# Updating a weight of this size takes longer than a batch's passes.
+_SLOW_TO_UPDATE = 10**7
 
 
 @dataclass(frozen=True)
@@ -88,6 +91,17 @@ def reads_positions(graph: Graph) -> bool:
     return any(math.prod(size for size in shape if isinstance(size, int)) > 2 * channels for shape in shapes)
 
 
+def _plan(part: Graph, recipe: TrainingRecipe) -> tuple[list[str], Pace]:
+    """The weights to train, and how."""
+    names, pace = trainable(part), PACES[recipe.layers]
+    if recipe.layers != "best":
+        return names, pace
+    # Without norms, as in VGG, the full rate kills the activations.
+    has_norms = any(node.kind in NORMS | {"batch_norm"} for node in part.nodes)
+    small = [name for name in names if part.weights[name].numel() <= _SLOW_TO_UPDATE]
+    return small, pace if has_norms else replace(pace, rate=pace.rate / 10)
+
+
 @contextmanager
 def _within_memory() -> Iterator[None]:
     try:
@@ -134,12 +148,13 @@ def retrain(
         graph = fitted(to_fit)
         part = tuned(graph if all_layers else graph.between(cut, graph.outputs))
         training, validation, test = map(from_pixels if all_layers else cached, splits)
+        names, pace = _plan(part, recipe)
         weights, epoch = train(
             part,
-            trainable(part),
+            names,
             training,
             validation,
-            pace=PACES[recipe.layers],
+            pace=pace,
             epochs=recipe.epochs if len(held_outputs(training.labels)) == len(model.classes) else 0,
             seed=recipe.seed,
             masks=masks,
