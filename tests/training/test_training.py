@@ -85,6 +85,7 @@ def test_a_cycle_is_kept_if_it_makes_an_images_versions_agree(linear):
 
     def versions(seed):
         features, labels = (one.repeat_interleave(2, 0) for one in blobs([40, 40], seed))
+        features[:, 1] += 6 * labels
         features[:, 2] = 5 + (2 * labels - 1) * torch.tensor([9.0, 0]).repeat(80)
         return replace(examples(features, labels), versions=2)
 

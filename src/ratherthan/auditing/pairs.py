@@ -20,6 +20,8 @@ from ratherthan.terminal import progress, track
 _BY_SHARE, _BY_CLASS, _SUSPECTS = 5, 3, 2
 # So many images of each class are weighed, and so many tell where a concept lies.
 _WEIGHED, _MAPS = 512, 128
+# A suspect is erased in so many times the usual images, and in more if that leaves a doubt.
+_SUSPECT_ROUNDS = (2, 8)
 
 
 def _shares(basis: Basis, members: Sequence[list[int]], fact: int, foil: int) -> NDArray[np.float64]:
@@ -37,7 +39,7 @@ def _shares(basis: Basis, members: Sequence[list[int]], fact: int, foil: int) ->
 
 
 def audit_pair(remover: Remover, themes: Sequence[Theme], fact: int, foil: int, each: int) -> PairAudit:
-    """Each of the likeliest themes is erased in `each` of the two classes' images, and a suspect in twice as many."""
+    """Each of the likeliest themes is erased in `each` of the two classes' images."""
     store, random = remover.store, np.random.default_rng(remover.seed)
     table, classes, basis = store.table, store.manifest.classes, store.basis(store.default_kind)
     sides, census = [table.labels == label for label in (fact, foil)], census_of(basis)
@@ -57,17 +59,18 @@ def audit_pair(remover: Remover, themes: Sequence[Theme], fact: int, foil: int, 
         amounts = [float(census.amount(removal.columns)[side].mean()) for side in sides]
         most = int(np.argmax(amounts))
         maps = torch.cat([basis.presence(some, theme.ids).sum(1) for some in chunks(members[most][:_MAPS], 32)])
-        trial, place = (
-            removal.trial(removal.sample(each * (1 + is_suspect(theme)), in_pair)).between([fact, foil]),
-            find_place(maps),
-        )
-        favoured = trial.favours([0, 1])
+        for times in _SUSPECT_ROUNDS if is_suspect(theme) else (1,):
+            trial = removal.trial(removal.sample(times * each, in_pair)).between([fact, foil])
+            reliance = trial.reliance(favoured := trial.favours([0, 1]), mean_margin)
+            if not reliance.is_in_doubt or len(trial.places) < times * each:
+                break
+        place = find_place(maps)
         return Decider(
             theme=theme,
             share=float(shares[removal.columns].sum()),
             typical_of=None if are_tied(*amounts) else classes[(fact, foil)[most]],
             favours=classes[(fact, foil)[favoured]],
-            reliance=trial.reliance(favoured, mean_margin),
+            reliance=reliance,
             shown=int((removal.showing & in_pair).sum()),
             sample=len(trial.places),
             verified=int((trial.erased.argmax(1) != trial.plain.argmax(1)).sum()),

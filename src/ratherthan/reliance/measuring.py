@@ -48,6 +48,11 @@ class Reliance(NamedTuple):
     def is_clear(self) -> bool:
         return self.share > max(_WORTH_SAYING, 2 * self.error)
 
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether more images might well show it to be clear."""
+        return self.share > _WORTH_SAYING and not self.is_clear
+
     def __str__(self) -> str:
         return f"{self.share:z.0%} ± {100 * self.error:.0f}"
 
