@@ -14,11 +14,10 @@ from PIL import Image
 from small import CLASSES, as_input, drawings
 
 import ratherthan
-from ratherthan.api.explanation import save_report
 from ratherthan.cli import run_command
 from ratherthan.models.scores import Scores
 from ratherthan.report.charts import confusion_matrix, margin_chart
-from ratherthan.report.explanations import explanation_page
+from ratherthan.report.explanations import explanation_page, report_page
 from ratherthan.report.overlays import smoothed, spotlight
 from ratherthan.report.poster import poster
 
@@ -178,7 +177,8 @@ def test_names_stay_text(small_model, tmp_path):
 def test_a_report_has_its_summary_matrix_links_and_explanations(gallery, tmp_path):
     explanations, scores = gallery.explain_many([0, 1, 20]), Scores(("a", "<b>"), ((71, 13), (0, 29)))
     parts = {"title": "<i>Title", "summary": ["<u>Summary"], "scores": scores, "links": {"Audit": "audit/report.html"}}
-    save_report(explanations, tmp_path / "report.html", **parts)
+    views = [why.view() for why in explanations]
+    (tmp_path / "report.html").write_text(report_page(views, overviews=(), left_out=(), **parts))
     page = Page((tmp_path / "report.html").read_text())
     assert all(part in page.text for part in ("<i>Title", "<u>Summary", *(why.sentence for why in explanations)))
     assert re.search(r"a\s*71\s*13\s*<b>\s*0\s*29", page.text)

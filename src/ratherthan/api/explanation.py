@@ -237,7 +237,7 @@ def output_kind(path: Path) -> str:
     return path.suffix[1:].lower()
 
 
-def save_report(explanations: Sequence[Explanation], path: Path, *, title: str, left_out: Sequence[str]) -> None:
+def save_report(explanations: Sequence[Explanation], path: Path, *, title: str, left_out: Sequence[str] = ()) -> None:
     """One page of several explanations. `left_out` says why some images have none."""
     views = [explanation.view() for explanation in track(explanations, "Drawing")]
     write_atomically(path, report_page(views, title, (), None, {}, (), left_out).encode())

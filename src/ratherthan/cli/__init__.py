@@ -10,7 +10,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from ratherthan.errors import CheckFailed, RatherthanError
-from ratherthan.terminal import note
+from ratherthan.terminal import note, working
 
 # Each module has `register(commands)`, which adds its commands and sets their `handler`.
 _COMMANDS = ("pipeline", "explain", "concepts", "evaluate", "ask", "audit", "serve")
@@ -37,6 +37,8 @@ def run_command(arguments: Sequence[str]) -> int:
     """The exit status: 0, 1 for a failed --fail-above, 2 for a mistake that the user can mend, 130 for Ctrl-C."""
     try:
         options = _parser().parse_args(arguments or ["--help"])
+        with working("Starting"):
+            import_module("ratherthan.api.gallery")
         options.handler(options)
     except RatherthanError as error:
         note(f"ratherthan: {' '.join(str(error).splitlines())}")

@@ -8,7 +8,7 @@ from ratherthan.cli.options import Commands, add_command, add_gallery, add_label
 from ratherthan.errors import RatherthanError
 from ratherthan.files import check_not_stored
 from ratherthan.report.paths import shareable
-from ratherthan.terminal import note, printable
+from ratherthan.terminal import note, printable, working
 
 
 def register(commands: Commands) -> None:
@@ -76,7 +76,9 @@ def _explain(options: argparse.Namespace) -> None:
         max_concepts=options.max_concepts,
     )
     kept, failed = [], list[str]()
-    for place, explanation in enumerate(explanations):
+    for place in range(len(options.images)):
+        with working("Explaining"):
+            explanation = next(explanations)
         if isinstance(explanation, RatherthanError):
             if len(options.images) == 1:
                 raise explanation

@@ -23,7 +23,7 @@ from ratherthan.errors import RatherthanError
 from ratherthan.files import write_atomically
 from ratherthan.graph.devices import full_precision
 from ratherthan.models.pretrained import accelerate, load_pretrained
-from ratherthan.terminal import progress
+from ratherthan.terminal import progress, working
 
 # The built-in vocabulary as the default model embeds it.
 SHIPPED = Path(__file__).with_name("vocabulary.safetensors")
@@ -64,6 +64,7 @@ def _unit(embeddings: Tensor) -> Tensor:
 class Encoder:
     """A SigLIP or CLIP model of transformers. Embeddings have unit length, and `scale` turns a cosine into a logit."""
 
+    @working("Reading the naming model")
     def __init__(self, name: str, device: torch.device) -> None:
         from transformers import AutoImageProcessor, AutoModel
 

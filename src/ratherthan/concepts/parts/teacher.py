@@ -1,6 +1,7 @@
 """A self-supervised model that knows which part of an object a patch is on. It is asked only while parts are fitted."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,12 +20,16 @@ TEACHER = "facebook/dinov2-small"
 SMALLEST_SIDE = 96
 
 
+def _load(options: dict[str, Any]) -> Any:
+    from transformers import AutoModel
+
+    return AutoModel.from_pretrained(TEACHER, **options)
+
+
 @torch.no_grad()
 def teacher_features(pictures: Sequence[Image.Image], grid: tuple[int, int], device: torch.device) -> Tensor:
     """`(N, cells, size)` on that grid, of unit length."""
-    from transformers import AutoModel
-
-    model = load_pretrained(TEACHER, "teacher", lambda options: AutoModel.from_pretrained(TEACHER, **options))
+    model = load_pretrained(TEACHER, "teacher", _load)
     accelerate(model, device)
     patch = model.config.patch_size
     patches = grid[0] + 2, grid[1] + 2
