@@ -229,7 +229,8 @@ def test_zeroed_weights_stay_zero_while_other_heads_are_trained(build, layer, tm
     assert "0.weight" in moved if build is dense_head else "head.weight" in moved
 
 
-def test_a_frame_comes_and_goes_without_touching_what_it_frames(small_model):
+@pytest.mark.parametrize("is_ground", [True, False])
+def test_a_frame_comes_and_goes_without_touching_what_it_frames(small_model, is_ground):
     def framed(image):
         return ImageOps.expand(ImageOps.crop(image, 6), 6, "magenta")
 
@@ -240,8 +241,10 @@ def test_a_frame_comes_and_goes_without_touching_what_it_frames(small_model):
     rim[1:-1, 1:-1] = False
     teapots, vases = (np.flatnonzero(census.labels == label).tolist() for label in range(2))
     parts = np.unique([scene(place).layout.parts[rim] for place in teapots]).tolist()
-    # All of it passes for ground, as happens when every image of a class has the frame.
-    eraser = PartEraser(Photos(scene, census, np.ones(len(store.parts), bool)), parts, 0)
+    # A frame passes for ground or for the subject, by how much the model looks at it.
+    eraser = PartEraser(Photos(scene, census, np.full(len(store.parts), is_ground)), parts, 0)
+    erased, control = (one[:, :3] for one in eraser.erased_and_control(teapots[0]))
+    assert is_ground or torch.dist(control, scene(teapots[0]).inputs[:, :3]) < torch.dist(control, erased) / 10
     for place, has in product((teapots[0], vases[0]), (False, True)):
         before = scene(place).inputs
         after = edited(before, eraser.edits(place, has))

@@ -40,9 +40,9 @@ class Concepts:
         return sum(map(len, self.store.bases()))
 
     def __str__(self) -> str:
-        groups = f"{len(self.store.groups.channels)} groups of channels at layer {self.store.manifest.layer}"
+        groups = f"{len(self.store.groups.channels)} groups of channels in {self.store.manifest.layer!r}"
         parts = self.store.fitted_parts
-        return f"{len(parts.centres)} parts at layer {parts.layer}, and {groups}" if parts else groups
+        return f"{len(parts.centres)} parts in {parts.layer!r}, and {groups}" if parts else groups
 
     def __iter__(self) -> Iterator[Concept]:
         return iter(self.store.concepts())

@@ -71,13 +71,14 @@ class PartEraser:
 
     @cached_property
     def _overlay(self) -> Mask | None:
-        """A frame lies along the edge as the ground does, but it is in the very same place in every image."""
-        if not self.is_ground or len(self._donors[True]) <= 2:
+        """A frame is in the very same place in every image. It passes for ground, or runs all round the edge."""
+        if len(self._donors[True]) <= 2:
             return None
         masks = np.array([np.isin(self.photos.scene(int(one)).layout.parts, self.parts) for one in self._donors[True]])
         usual = masks.mean(0) > 0.5
         is_same = (masks & usual).sum() > _SAME_PLACE * (masks | usual).sum()
-        if not (is_same and usual.mean() < _WHOLE_GROUND):
+        is_round = np.r_[usual[0], usual[-1], usual[:, 0], usual[:, -1]].mean() > _SAME_PLACE
+        if not (is_same and usual.mean() < _WHOLE_GROUND and (self.is_ground or is_round)):
             return None
         return self.photos.scene(int(self._donors[True][0])).enlarged(usual) > 0.1
 
@@ -121,6 +122,8 @@ class PartEraser:
         if self.is_ground:
             without, again = (edited(scene.inputs, [self._on_ground(place, region, has)]) for has in (False, True))
             return without, again
+        if self._overlay is not None:  # It has no other place to be moved to.
+            return edited(scene.inputs, self.edits(place, False)), edited(scene.inputs, self.edits(place, True))
         erasure = erase_pixels(scene, region, _GROWN)
         return edited(scene.inputs, [erasure]), control(scene, [erasure], np.random.default_rng([self.seed, place]))
 

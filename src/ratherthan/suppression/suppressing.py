@@ -84,7 +84,8 @@ def _affordable(model: Classifier, part_layer: Layer | None, examples: int, reci
                 graph.between([cut], graph.outputs)(*values)
         # The way back costs twice the way forward.
         if (epochs := int(budget / (3 * examples * max(counter.get_total_flops(), 1)))) >= _FEWEST_EPOCHS:
-            return replace(recipe, epochs=min(epochs, recipe.epochs), cut=cut)
+            # A network that is small enough to train whole may have everything to learn.
+            return replace(recipe, epochs=min(epochs if cut == INPUT else _FEWEST_EPOCHS, recipe.epochs), cut=cut)
     note("Only the head is trained, to save time. If the features were trained on these images, add --all-layers.")
     return replace(recipe, layers="head")
 
