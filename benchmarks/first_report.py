@@ -1,6 +1,6 @@
 """From a folder to a report, beside the first release.
 
-python benchmarks/first_report.py [AVX2] [all]
+python benchmarks/first_report.py [AVX2] [all], where the default is AVX2
 """
 
 import shutil
@@ -45,7 +45,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         sets = {"albatrosses": first_pair(Path(scratch)), "wolves": DATA / "husky_wolf", "clothing": DATA / "clothing"}
         works = {f"`run`, {name}": ["run", folder, "--model", "resnet50"] for name, folder in sets.items()}
-        for path in sys.argv[1:] or PATHS:
+        for path in sys.argv[1:] or ["AVX2"]:
             gains = []
             for title, words in (works | {"`demo`": ["demo"]}).items():
                 now, then = (measured(package, words, path) for package in (ROOT / "src", released.source()))
