@@ -24,7 +24,7 @@ from ratherthan.terminal import note
 from ratherthan.training.features import Splits, check_splits, held_outputs, set_aside, split_images
 from ratherthan.training.retraining import TrainingRecipe, retrain
 
-# About half a minute on two cores.
+# About 20 s on two cores.
 _OPERATIONS, _GPU_SPEED = 4.5e12, 100
 _FEWEST_EPOCHS = 3
 _LARGE_FALL = 0.1

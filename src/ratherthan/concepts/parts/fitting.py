@@ -109,7 +109,7 @@ def _observed(
     split, batches, relevance = attribution.split, [], list[Tensor]()
     with progress("Finding parts", len(pixels)) as advance:
         for batch in chunks(pixels, 16):
-            state = (passes or Passes(split, preprocessing)).keep(batch)
+            state = passes.keep(batch) if passes else split.trunk(preprocessing.inputs(batch, split.device))
             reading = attribution.read(state)
             batches.append(observe(split, preprocessing, batch, state.features, reading.relevance))
             relevance += reading.relevance.clamp(min=0).cpu().bfloat16()
